@@ -1,0 +1,1 @@
+//! Quern's chunk store.

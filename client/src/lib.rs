@@ -1,0 +1,1 @@
+//! The Rust library for Quern's files and jobs.

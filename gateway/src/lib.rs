@@ -1,0 +1,1 @@
+//! Quern's WebHDFS server and dashboard.

@@ -1,0 +1,1 @@
+//! Quern's task runner.

@@ -1,0 +1,1 @@
+//! Quern's ids, paths, errors, messages and HTTP transport.
