@@ -1,1 +1,21 @@
-//! Quern's ids, paths, errors, messages and HTTP transport.
+//! What Quern's processes agree on: ids, paths, errors, messages and the one HTTP transport.
+
+mod address;
+pub mod auth;
+pub mod chunk;
+pub mod durable;
+mod error;
+pub mod heartbeat;
+mod host;
+mod id;
+pub mod master;
+pub mod namespace;
+mod path;
+pub mod rpc;
+pub mod units;
+
+pub use address::Address;
+pub use error::{Error, IoContext, PathFault, Result};
+pub use host::{Host, Server};
+pub use id::{ChunkId, ClusterId, FileId, LeaseId, NodeName, SessionId};
+pub use path::DfsPath;

@@ -1,0 +1,63 @@
+//! What every server is started with.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+
+use crate::auth::{Claims, Rank, SERVER_USER, Secret};
+use crate::rpc::{Leader, Listener, Routes, Transport};
+use crate::{Address, IoContext, NodeName, Result, units};
+
+/// A server, as others know it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Server {
+    pub node: NodeName,
+    pub rack: String,
+    pub address: Address,
+}
+
+/// One server's place in its cluster. Each role exposes `serve(Host, Listener, Config)`.
+#[derive(Clone)]
+pub struct Host {
+    pub server: Server,
+    /// Holds all of this server's state. It exists, and no other process is using it.
+    pub dir: PathBuf,
+    pub secret: Secret,
+    /// Calls other servers with a server's rank.
+    pub transport: Transport,
+    /// The dfs-masters known at start-up.
+    pub masters: Vec<Address>,
+    /// Cancelled when the server should finish what it is doing and return.
+    pub shutdown: CancellationToken,
+}
+
+impl Host {
+    pub fn new(server: Server, dir: PathBuf, secret: Secret, masters: Vec<Address>) -> Result<Self> {
+        let transport = Transport::new(&secret.issue(&Claims::new(SERVER_USER, Rank::Server, units::now())))?;
+        Ok(Self { server, dir, secret, transport, masters, shutdown: CancellationToken::new() })
+    }
+
+    /// A host on a free loopback port, for servers that run inside another program.
+    pub fn on_loopback(
+        node: &str,
+        dir: PathBuf,
+        secret: Secret,
+        masters: Vec<Address>,
+    ) -> Result<(Self, Listener)> {
+        let socket = std::net::TcpListener::bind("127.0.0.1:0").context("a loopback port")?;
+        let address = socket.local_addr().context("a loopback port")?.into();
+        let server = Server { node: node.into(), rack: "r1".to_owned(), address };
+        Ok((Self::new(server, dir, secret, masters)?, Listener::new(socket)))
+    }
+
+    /// An empty set of routes that checks tokens against this cluster's secret.
+    pub fn routes<S: Clone + Send + Sync + 'static>(&self, state: S) -> Routes<S> {
+        Routes::new(self.secret.clone(), state)
+    }
+
+    /// The leading dfs-master, whichever that is.
+    pub fn master(&self) -> Leader {
+        Leader::new(self.transport.clone(), self.masters.clone())
+    }
+}

@@ -1,0 +1,77 @@
+//! Accepting connections, and stopping cleanly.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::graceful::GracefulShutdown;
+use hyper_util::service::TowerToHyperService;
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use crate::{IoContext, Result};
+
+/// Open connections to one server: a few from every task of a thousand busy machines.
+const MAX_CONNECTIONS: usize = 50_000;
+/// How long a connection may sit without completing a request's headers.
+const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long requests in flight get to finish when the server stops.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+/// A failed accept means that descriptors have run out; this gives others time to close.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+/// A bound port. Callers queue on it until [`Listener::serve`] runs.
+pub struct Listener {
+    socket: std::net::TcpListener,
+}
+
+impl Listener {
+    pub fn new(socket: std::net::TcpListener) -> Self {
+        Self { socket }
+    }
+
+    /// Answers requests until `shutdown` is cancelled.
+    pub async fn serve(self, routes: impl Into<Router>, shutdown: &CancellationToken) -> Result<()> {
+        self.serve_router(routes.into(), shutdown).await
+    }
+
+    async fn serve_router(self, router: Router, shutdown: &CancellationToken) -> Result<()> {
+        self.socket.set_nonblocking(true).context("the listening socket")?;
+        let socket = TcpListener::from_std(self.socket).context("the listening socket")?;
+        let service = TowerToHyperService::new(router.with_state(()));
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).auto_date_header(false);
+        let open = GracefulShutdown::new();
+        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+
+        while let Some(accepted) = shutdown.run_until_cancelled(socket.accept()).await {
+            let stream = match accepted.and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream)) {
+                Ok(stream) => stream,
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                    continue;
+                }
+            };
+            let Ok(place) = room.clone().try_acquire_owned() else {
+                tracing::warn!(limit = MAX_CONNECTIONS, "too many connections; closing a new one");
+                continue;
+            };
+            let connection = open.watch(http.serve_connection(TokioIo::new(stream), service.clone()));
+            tokio::spawn(async move {
+                if let Err(error) = connection.await {
+                    tracing::debug!(%error, "a connection ended early");
+                }
+                drop(place);
+            });
+        }
+        drop(socket);
+        if tokio::time::timeout(DRAIN_TIMEOUT, open.shutdown()).await.is_err() {
+            tracing::info!("stopping with requests still open; their callers will retry");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,71 @@
+//! Sizes and times, as they are stored and as people type and read them.
+
+use std::time::{Duration, SystemTime};
+
+use crate::{Error, Result};
+
+pub const KIB: u64 = 1 << 10;
+pub const MIB: u64 = 1 << 20;
+pub const GIB: u64 = 1 << 30;
+
+/// Milliseconds since the Unix epoch.
+pub type Millis = u64;
+
+pub fn now() -> Millis {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as Millis)
+}
+
+/// Reads `4096`, `64K`, `1.5G` or `512MiB`. Every unit is a power of 1024, as in Hadoop.
+pub fn parse_size(text: &str) -> Result<u64> {
+    let invalid =
+        || Error::invalid(format!("size `{text}'"), "expected a number of bytes, such as 4096, 64K or 2G");
+    let upper = text.to_ascii_uppercase();
+    let (number, unit) = split_number(&upper).ok_or_else(invalid)?;
+    let unit = unit.strip_suffix("IB").or(unit.strip_suffix('B')).unwrap_or(unit);
+    let power = ["", "K", "M", "G", "T", "P"].iter().position(|known| *known == unit).ok_or_else(invalid)?;
+    Ok((number * 1024_f64.powi(power as i32)) as u64)
+}
+
+/// Reads `500ms`, `60s`, `10m`, `2h` or `1d`. A bare number is seconds.
+pub fn parse_duration(text: &str) -> Result<Duration> {
+    let invalid =
+        || Error::invalid(format!("duration `{text}'"), "expected one such as 500ms, 60s, 10m or 1d");
+    let (number, unit) = split_number(text).ok_or_else(invalid)?;
+    let seconds = match unit {
+        "ms" => 0.001,
+        "" | "s" => 1.0,
+        "m" => 60.0,
+        "h" => 3600.0,
+        "d" => 86_400.0,
+        _ => return Err(invalid()),
+    };
+    Duration::try_from_secs_f64(number * seconds).map_err(|_| invalid())
+}
+
+fn split_number(text: &str) -> Option<(f64, &str)> {
+    let unit = text.trim_start_matches(|c: char| c.is_ascii_digit() || c == '.');
+    Some((text[..text.len() - unit.len()].parse().ok()?, unit.trim_start()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_binary_in_every_spelling() {
+        for text in ["65536", "64K", "64k", "64KB", "64 KiB", "0.0625M"] {
+            assert_eq!(parse_size(text), Ok(64 * KIB), "{text}");
+        }
+        for text in ["", "K", "-1", "64Q", "1.2.3"] {
+            assert!(parse_size(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn durations_default_to_seconds() {
+        for text in ["90", "90s", "1.5m", "90000ms"] {
+            assert_eq!(parse_duration(text), Ok(Duration::from_secs(90)), "{text}");
+        }
+        assert!(parse_duration("soon").is_err());
+    }
+}
