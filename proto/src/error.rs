@@ -5,6 +5,7 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
+use crate::job::JobId;
 use crate::{Address, ChunkId};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -56,6 +57,14 @@ pub enum Error {
     TooFewServers { needed: u8, available: u8 },
     #[error("chunk {0} is gone: its file was removed")]
     ChunkFreed(ChunkId),
+
+    // Jobs.
+    #[error("there is no job {0}; see `dfs job list`")]
+    NoSuchJob(JobId),
+    #[error("the output `{path}' is taken by {job}, which is still running")]
+    OutputTaken { path: String, job: JobId },
+    #[error("the worker's session with mr-master has ended; it must register again")]
+    WorkerSessionEnded,
 
     // This machine.
     #[error("{what}: {cause}")]

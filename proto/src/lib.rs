@@ -8,11 +8,14 @@ mod error;
 pub mod heartbeat;
 mod host;
 mod id;
+pub mod job;
 pub mod master;
 pub mod namespace;
 mod path;
 pub mod rpc;
+pub mod task;
 pub mod units;
+pub mod worker;
 
 pub use address::Address;
 pub use error::{Error, IoContext, PathFault, Result};
