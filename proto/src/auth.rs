@@ -7,11 +7,14 @@
 use std::fmt;
 use std::fs::File;
 use std::io::Read;
+use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use serde::{Deserialize, Serialize};
 
+use crate::rpc::encode;
+use crate::tls::{Authority, Pin};
 use crate::units::Millis;
 use crate::{ChunkId, Error, FileId, IoContext, Result};
 
@@ -24,9 +27,13 @@ const TOKEN_PREFIX: &str = "qn1_";
 /// The name under which servers act.
 pub const SERVER_USER: &str = "quern";
 
-/// The key that every server of a cluster holds. Clients and tasks never see it.
+/// The keys that every server of a cluster holds. Clients and tasks never see them.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Secret([u8; 32]);
+pub struct Secret {
+    key: [u8; 32],
+    /// A cluster without one stays on loopback.
+    authority: Option<Arc<Authority>>,
+}
 
 /// What a caller may do, from least to most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -51,6 +58,7 @@ pub struct Claims {
     pub job: Option<String>,
 }
 
+/// Signed claims, followed by a dot and the pin of the cluster's authority if it uses TLS.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Token(String);
 
@@ -60,6 +68,8 @@ pub enum TokenFault {
     Missing,
     #[error("not one of this cluster's")]
     Foreign,
+    #[error("not for a cluster on another machine")]
+    LoopbackOnly,
     #[error("expired")]
     Expired,
     #[error("revoked")]
@@ -121,16 +131,32 @@ impl Secret {
         File::open("/dev/urandom")
             .and_then(|mut random| random.read_exact(&mut key))
             .context("/dev/urandom")?;
-        Ok(Self(key))
+        Ok(Self::from_bytes(key))
     }
 
-    pub fn from_bytes(key: [u8; 32]) -> Self {
-        Self(key)
+    /// A secret for a cluster that spans machines.
+    pub fn generate_with_tls() -> Result<Self> {
+        Ok(Self { authority: Some(Arc::new(Authority::generate()?)), ..Self::generate()? })
+    }
+
+    pub const fn from_bytes(key: [u8; 32]) -> Self {
+        Self { key, authority: None }
+    }
+
+    pub fn authority(&self) -> Option<&Arc<Authority>> {
+        self.authority.as_ref()
+    }
+
+    pub fn uses_tls(&self) -> bool {
+        self.authority.is_some()
     }
 
     pub fn issue(&self, claims: &Claims) -> Token {
-        let signed = crate::rpc::encode(&(claims, self.sign(&Signed::Token(claims))));
-        Token(format!("{TOKEN_PREFIX}{}", BASE64.encode(signed)))
+        let signed = BASE64.encode(encode(&(claims, self.sign(&Signed::Token(claims)))));
+        Token(match &self.authority {
+            Some(authority) => format!("{TOKEN_PREFIX}{signed}.{}", BASE64.encode(encode(authority.pin()))),
+            None => format!("{TOKEN_PREFIX}{signed}"),
+        })
     }
 
     pub fn verify(&self, token: &str, now: Millis) -> Result<Claims> {
@@ -162,7 +188,7 @@ impl Secret {
     }
 
     fn sign(&self, what: &Signed<'_>) -> Signature {
-        let hash = blake3::keyed_hash(&self.0, &crate::rpc::encode(what));
+        let hash = blake3::keyed_hash(&self.key, &encode(what));
         std::array::from_fn(|i| hash.as_bytes()[i])
     }
 
@@ -185,10 +211,18 @@ impl Token {
     pub fn claims(&self) -> Result<Claims> {
         open_token(&self.0).map(|(claims, _)| claims).ok_or(Error::BadToken(TokenFault::Foreign))
     }
+
+    pub(crate) fn pin(&self) -> Option<Pin> {
+        unpack(self.0.split_once('.')?.1)
+    }
+}
+
+fn unpack<T: serde::de::DeserializeOwned>(text: &str) -> Option<T> {
+    postcard::from_bytes(&BASE64.decode(text).ok()?).ok()
 }
 
 fn open_token(token: &str) -> Option<(Claims, Signature)> {
-    postcard::from_bytes(&BASE64.decode(token.strip_prefix(TOKEN_PREFIX)?).ok()?).ok()
+    unpack(token.strip_prefix(TOKEN_PREFIX)?.split('.').next()?)
 }
 
 impl fmt::Debug for Token {
@@ -201,8 +235,8 @@ impl fmt::Debug for Token {
 mod tests {
     use super::*;
 
-    const OURS: Secret = Secret([1; 32]);
-    const THEIRS: Secret = Secret([2; 32]);
+    const OURS: Secret = Secret::from_bytes([1; 32]);
+    const THEIRS: Secret = Secret::from_bytes([2; 32]);
 
     #[test]
     fn a_token_holds_in_its_own_cluster_until_it_expires() {

@@ -17,6 +17,11 @@ pub struct Server {
     pub address: Address,
 }
 
+/// Asks any server for the cluster's keys, which is how a new machine joins.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Join;
+crate::call!(Join => Secret, "/join", Server);
+
 /// One server's place in its cluster. Each role exposes `serve(Host, Listener, Config)`.
 #[derive(Clone)]
 pub struct Host {
@@ -51,9 +56,9 @@ impl Host {
         Ok((Self::new(server, dir, secret, masters)?, Listener::new(socket)))
     }
 
-    /// An empty set of routes that checks tokens against this cluster's secret.
+    /// The routes that every server has, to which a role adds its own.
     pub fn routes<S: Clone + Send + Sync + 'static>(&self, state: S) -> Routes<S> {
-        Routes::new(self.secret.clone(), state)
+        Routes::new(self.clone(), state)
     }
 
     /// The leading dfs-master, whichever that is.

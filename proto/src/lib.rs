@@ -10,15 +10,17 @@ mod host;
 mod id;
 pub mod job;
 pub mod master;
+pub mod metrics;
 pub mod namespace;
 mod path;
 pub mod rpc;
 pub mod task;
+pub mod tls;
 pub mod units;
 pub mod worker;
 
 pub use address::Address;
 pub use error::{Error, IoContext, PathFault, Result};
-pub use host::{Host, Server};
+pub use host::{Host, Join, Server};
 pub use id::{ChunkId, ClusterId, FileId, LeaseId, NodeName, SessionId};
 pub use path::DfsPath;

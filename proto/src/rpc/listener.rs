@@ -8,15 +8,18 @@ use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::server::TlsStream;
+use tokio_util::either::Either;
 use tokio_util::sync::CancellationToken;
 
-use crate::{IoContext, Result};
+use crate::{Host, IoContext, Result};
 
 /// Open connections to one server: a few from every task of a thousand busy machines.
 const MAX_CONNECTIONS: usize = 50_000;
-/// How long a connection may sit without completing a request's headers.
+/// How long a connection may sit without completing its handshake or a request's headers.
 const HEADER_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long requests in flight get to finish when the server stops.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -26,11 +29,20 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// A bound port. Callers queue on it until [`Listener::serve`] runs.
 pub struct Listener {
     socket: std::net::TcpListener,
+    tls: Option<TlsAcceptor>,
 }
 
 impl Listener {
+    /// Plain HTTP, for loopback.
     pub fn new(socket: std::net::TcpListener) -> Self {
-        Self { socket }
+        Self { socket, tls: None }
+    }
+
+    /// TLS, if the host's cluster has an authority.
+    pub fn for_host(socket: std::net::TcpListener, host: &Host) -> Result<Self> {
+        let config =
+            host.secret.authority().map(|authority| authority.server_config(host.server.address.host()));
+        Ok(Self { socket, tls: config.transpose()?.map(|config| Arc::new(config).into()) })
     }
 
     /// Answers requests until `shutdown` is cancelled.
@@ -60,9 +72,12 @@ impl Listener {
                 tracing::warn!(limit = MAX_CONNECTIONS, "too many connections; closing a new one");
                 continue;
             };
-            let connection = open.watch(http.serve_connection(TokioIo::new(stream), service.clone()));
+            let (tls, http, service, open) =
+                (self.tls.clone(), http.clone(), service.clone(), open.watcher());
             tokio::spawn(async move {
-                if let Err(error) = connection.await {
+                if let Some(stream) = shake_hands(stream, tls).await
+                    && let Err(error) = open.watch(http.serve_connection(TokioIo::new(stream), service)).await
+                {
                     tracing::debug!(%error, "a connection ended early");
                 }
                 drop(place);
@@ -74,4 +89,14 @@ impl Listener {
         }
         Ok(())
     }
+}
+
+async fn shake_hands(
+    stream: TcpStream,
+    tls: Option<TlsAcceptor>,
+) -> Option<Either<TcpStream, Box<TlsStream<TcpStream>>>> {
+    let Some(tls) = tls else { return Some(Either::Left(stream)) };
+    let secured = tokio::time::timeout(HEADER_TIMEOUT, tls.accept(stream)).await.ok()?;
+    let secured = secured.inspect_err(|error| tracing::debug!(%error, "a TLS handshake failed")).ok()?;
+    Some(Either::Right(Box::new(secured)))
 }

@@ -6,6 +6,7 @@
 
 mod leader;
 mod listener;
+mod probes;
 mod routes;
 mod transport;
 

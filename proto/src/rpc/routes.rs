@@ -1,6 +1,7 @@
 //! The answering side. A handler runs only after the version, token and rank have been checked.
 
-use std::time::Duration;
+use std::future::ready;
+use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::extract::Request as HttpRequest;
@@ -15,11 +16,11 @@ use hyper::header::AUTHORIZATION;
 use hyper::{HeaderMap, StatusCode};
 
 use super::{
-    Body, Call, Download, HEAD_HEADER, MAX_MESSAGE, PROTOCOL_VERSION, Upload, VERSION_HEADER, decode, encode,
-    root_cause,
+    Body, Call, Download, HEAD_HEADER, MAX_MESSAGE, PROTOCOL_VERSION, Request, Upload, VERSION_HEADER,
+    decode, encode, probes, root_cause,
 };
 use crate::auth::{Claims, Rank, Secret, TokenFault};
-use crate::{Error, Result, units};
+use crate::{Error, Host, Join, Result, metrics, units};
 
 /// How long a caller may take to send one message.
 const MESSAGE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -29,15 +30,16 @@ const MESSAGE_TIMEOUT: Duration = Duration::from_secs(60);
 /// A handler is dropped at its next `await` if the caller hangs up.
 pub struct Routes<S> {
     router: Router,
-    secret: Secret,
+    names: Vec<&'static str>,
+    host: Host,
     state: S,
 }
 
 type Answer = BoxFuture<'static, Result<Body>>;
 
 impl<S: Clone + Send + Sync + 'static> Routes<S> {
-    pub(crate) fn new(secret: Secret, state: S) -> Self {
-        Self { router: Router::new(), secret, state }
+    pub(crate) fn new(host: Host, state: S) -> Self {
+        Self { router: Router::new(), names: Vec::new(), host, state }
     }
 
     pub fn call<C: Call, F>(self, handler: impl Fn(S, Claims, C) -> F + Copy + Send + Sync + 'static) -> Self
@@ -76,7 +78,7 @@ impl<S: Clone + Send + Sync + 'static> Routes<S> {
         self.download_as(D::ROUTE, D::RANK, handler)
     }
 
-    fn download_as<R: super::Request, F>(
+    fn download_as<R: Request, F>(
         self,
         route: &'static str,
         rank: Rank,
@@ -98,14 +100,19 @@ impl<S: Clone + Send + Sync + 'static> Routes<S> {
     ) -> Self {
         let state = self.state.clone();
         let handler = Box::new(move |claims, request| handler(state.clone(), claims, request));
-        self.router = guarded(self.router, self.secret.clone(), route, rank, handler);
+        self.router = guarded(self.router, self.host.secret.clone(), route, rank, handler);
+        self.names.push(route);
         self
     }
 }
 
 impl<S> From<Routes<S>> for Router {
-    fn from(routes: Routes<S>) -> Self {
-        routes.router
+    fn from(Routes { router, mut names, host, .. }: Routes<S>) -> Self {
+        let keys = encode(&host.secret);
+        let hand_over_keys = Box::new(move |_, _| ready(Ok(keys.clone().into())).boxed());
+        names.push(Join::ROUTE);
+        guarded(router, host.secret.clone(), Join::ROUTE, Join::RANK, hand_over_keys)
+            .merge(probes::router(host, names))
     }
 }
 
@@ -120,16 +127,18 @@ fn guarded(
     let shared = std::sync::Arc::new((secret, handler));
     let serve = move |request: HttpRequest| async move {
         let (secret, handler) = &*shared;
+        let began = Instant::now();
         let answer = match admit(secret, request.headers(), route, rank) {
             Ok(claims) => handler(claims, request).await,
             Err(refusal) => Err(refusal),
         };
+        metrics::count_request(route, began.elapsed(), answer.is_err());
         answer.map_or_else(refuse, Response::new)
     };
     router.route(route, post(serve))
 }
 
-fn admit(secret: &Secret, headers: &HeaderMap, route: &str, rank: Rank) -> Result<Claims> {
+pub(super) fn admit(secret: &Secret, headers: &HeaderMap, route: &str, rank: Rank) -> Result<Claims> {
     let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
     let client = text(VERSION_HEADER).and_then(|version| version.parse().ok()).unwrap_or(PROTOCOL_VERSION);
     if client != PROTOCOL_VERSION {

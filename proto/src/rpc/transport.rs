@@ -9,6 +9,7 @@ use http_body_util::{BodyExt, Limited};
 use hyper::header::{AUTHORIZATION, HeaderValue};
 use hyper::http::uri::{PathAndQuery, Scheme};
 use hyper::{Method, Uri};
+use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
@@ -19,7 +20,7 @@ use super::{
     decode, encode, root_cause,
 };
 use crate::auth::{Token, TokenFault};
-use crate::{Address, Error, Result};
+use crate::{Address, Error, Result, tls};
 
 /// Long enough for two lost SYNs.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -31,7 +32,8 @@ const IDLE_CONNECTIONS: usize = 64;
 /// Sends requests under one token. Clones share their connections.
 #[derive(Clone)]
 pub struct Transport {
-    pool: Client<HttpConnector, Body>,
+    pool: Client<HttpsConnector<HttpConnector>, Body>,
+    scheme: Scheme,
     token: Token,
     bearer: HeaderValue,
 }
@@ -43,16 +45,20 @@ pub struct Incoming {
 }
 
 impl Transport {
+    /// Speaks TLS if the token pins an authority, and otherwise stays on loopback.
     pub fn new(token: &Token) -> Result<Self> {
+        let pin = token.pin();
+        let scheme = if pin.is_some() { Scheme::HTTPS } else { Scheme::HTTP };
         let mut connector = HttpConnector::new();
+        connector.enforce_http(false);
         connector.set_nodelay(true);
         connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
         let pool = Client::builder(TokioExecutor::new())
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(IDLE_TIMEOUT)
             .pool_max_idle_per_host(IDLE_CONNECTIONS)
-            .build(connector);
-        Ok(Self { pool, token: token.clone(), bearer: bearer(token)? })
+            .build(HttpsConnector::from((connector, tls::client_config(pin)?)));
+        Ok(Self { pool, scheme, token: token.clone(), bearer: bearer(token)? })
     }
 
     /// The same connections under another token, to act for someone else.
@@ -96,8 +102,11 @@ impl Transport {
         head: Option<HeaderValue>,
         body: Body,
     ) -> Result<Incoming> {
+        if self.scheme == Scheme::HTTP && !to.is_loopback() {
+            return Err(Error::BadToken(TokenFault::LoopbackOnly));
+        }
         let uri = Uri::builder()
-            .scheme(Scheme::HTTP)
+            .scheme(self.scheme.clone())
             .authority(to.authority())
             .path_and_query(PathAndQuery::from_static(route));
         let mut request = hyper::Request::new(body);
