@@ -1,1 +1,18 @@
-//! The Rust library for Quern's files and jobs.
+//! The Rust library for Quern's files and jobs. Start with [`Client`].
+
+mod client;
+pub mod glob;
+mod namespace;
+mod profile;
+mod session;
+mod storage;
+
+pub use proto::{DfsPath, Error, Result};
+
+pub use self::client::Client;
+pub use self::profile::{Profile, home_dir};
+pub use self::session::Session;
+pub use self::storage::{
+    ByteStream, Entries, Expansion, FileSink, Listing, LocalStorage, Storage, StoredFile, if_present,
+    split_uri,
+};

@@ -67,6 +67,8 @@ pub enum Error {
     WorkerSessionEnded,
 
     // This machine.
+    #[error("no cluster is known; start one with `dfs up`, or use `dfs login` or DFS_CLUSTER and DFS_TOKEN")]
+    NoCluster,
     #[error("{what}: {cause}")]
     Io { what: String, cause: String, os_code: Option<i32> },
     #[error("{what} is damaged: {reason}")]

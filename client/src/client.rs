@@ -1,0 +1,146 @@
+//! The handle that everything else in this library hangs from.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use proto::auth::{Claims, Token};
+use proto::master::{Defaults, GetDefaults};
+use proto::namespace::{Change, Outcome};
+use proto::rpc::{Leader, Transport};
+use proto::{Address, DfsPath, Host, LeaseId, NodeName, Result};
+use tokio::sync::{Mutex, OnceCell};
+
+use crate::{Profile, Session};
+
+/// Rides out an election or a restart, and frees a dead writer's file well within a minute.
+const SESSION_TTL: Duration = Duration::from_secs(30);
+
+/// One user's connection to a cluster. Clones are cheap, and share one session and one pool of connections.
+///
+/// Making one sends nothing, and reading opens no session.
+#[derive(Clone)]
+pub struct Client(Arc<Inner>);
+
+struct Inner {
+    master: Leader,
+    claims: Claims,
+    node: Option<NodeName>,
+    ttl: Duration,
+    defaults: Arc<OnceCell<Defaults>>,
+    session: Mutex<Option<Arc<Session>>>,
+}
+
+impl Client {
+    pub fn new(masters: Vec<Address>, token: &Token) -> Result<Self> {
+        Self::from_profile(&Profile { masters, token: token.clone() })
+    }
+
+    /// Finds the cluster as the `dfs` command does: see [`Profile::discover`].
+    pub fn discover(cluster: Option<&str>) -> Result<Self> {
+        Self::from_profile(&Profile::discover(cluster)?)
+    }
+
+    pub fn from_profile(profile: &Profile) -> Result<Self> {
+        Self::from_leader(Leader::new(Transport::new(&profile.token)?, profile.masters.clone()))
+    }
+
+    /// A server's own client, which acts with a server's rank and prefers that server's machine.
+    pub fn from_host(host: &Host) -> Result<Self> {
+        Ok(Self::from_leader(host.master().expecting_an_answer())?.on_node(host.server.node.clone()))
+    }
+
+    pub fn from_leader(master: Leader) -> Result<Self> {
+        let claims = master.transport().token().claims()?;
+        let (defaults, session) = Default::default();
+        Ok(Self(Arc::new(Inner { master, claims, node: None, ttl: SESSION_TTL, defaults, session })))
+    }
+
+    /// A client for another user, on the same connections, with a session of its own.
+    pub fn with_token(&self, token: &Token) -> Result<Self> {
+        let master = self.master().with_transport(self.transport().with_token(token)?);
+        Ok(Self(Arc::new(Inner { master, claims: token.claims()?, ..self.fork() })))
+    }
+
+    /// A client with a session of its own, which the master ends after `ttl` of silence.
+    pub fn with_session_ttl(&self, ttl: Duration) -> Self {
+        Self(Arc::new(Inner { ttl, ..self.fork() }))
+    }
+
+    /// A client with a session of its own, which reads and writes on `node` where it can.
+    pub fn on_node(&self, node: NodeName) -> Self {
+        Self(Arc::new(Inner { node: Some(node), ..self.fork() }))
+    }
+
+    fn fork(&self) -> Inner {
+        let Inner { master, claims, node, ttl, defaults, session: _ } = &*self.0;
+        let (master, claims, node, defaults) =
+            (master.clone(), claims.clone(), node.clone(), defaults.clone());
+        Inner { master, claims, node, ttl: *ttl, defaults, session: Mutex::default() }
+    }
+
+    /// The leading dfs-master, for calls that have no method here.
+    pub fn master(&self) -> &Leader {
+        &self.0.master
+    }
+
+    pub fn transport(&self) -> &Transport {
+        self.0.master.transport()
+    }
+
+    /// What the token says of its holder. Only a server can tell whether it is genuine.
+    pub fn claims(&self) -> &Claims {
+        &self.0.claims
+    }
+
+    /// The machine that this client runs on, if that is one of the cluster's.
+    pub fn node(&self) -> Option<&NodeName> {
+        self.0.node.as_ref()
+    }
+
+    /// Where relative paths start.
+    pub fn home(&self) -> Result<DfsPath> {
+        format!("/user/{}", self.claims().user).parse()
+    }
+
+    /// The cluster's settings, asked for once.
+    pub async fn defaults(&self) -> Result<&Defaults> {
+        let ask =
+            || async { self.master().call(&GetDefaults).await.inspect(|defaults| self.learn(defaults)) };
+        self.0.defaults.get_or_try_init(ask).await
+    }
+
+    fn learn(&self, defaults: &Defaults) {
+        self.master().learn(defaults.masters.iter().cloned());
+    }
+
+    /// The current session. One is opened at first use, and again after the last has ended.
+    pub async fn session(&self) -> Result<Arc<Session>> {
+        let mut current = self.0.session.lock().await;
+        if let Some(session) = current.as_ref().filter(|session| !session.has_ended()) {
+            return Ok(session.clone());
+        }
+        let (session, defaults) = Session::open(self.master().clone(), self.0.ttl).await?;
+        self.learn(&defaults);
+        self.0.defaults.get_or_init(|| async { defaults }).await;
+        Ok(current.insert(session).clone())
+    }
+
+    /// Applies all of `changes` or none, exactly once, and only while `fence` is a current lease.
+    /// They are durable when this returns.
+    pub async fn batch(&self, fence: Option<LeaseId>, changes: Vec<Change>) -> Result<Vec<Outcome>> {
+        self.session().await?.batch(fence, changes).await
+    }
+
+    /// A batch of one.
+    pub async fn change(&self, change: Change) -> Result<Outcome> {
+        Ok(self.batch(None, vec![change]).await?.pop().unwrap_or(Outcome::Done))
+    }
+
+    /// Ends the session now, which frees its leases and unpublished chunks. Call it before the program exits.
+    pub async fn close(&self) {
+        let session = self.0.session.lock().await.take();
+        if let Some(session) = session {
+            session.close().await;
+        }
+    }
+}

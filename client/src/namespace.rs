@@ -1,0 +1,98 @@
+//! Looking up and changing files and directories.
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use proto::chunk::{Extent, Located};
+use proto::master::{
+    CheckAccess, GetAttributes, GetSpace, List, ListTrash, Locate, MAX_PAGE, Open, Space, Stat, Summarize,
+    Trashed,
+};
+use proto::namespace::{Attributes, Change, Entry, Existing, Properties, Status, Summary};
+use proto::{DfsPath, Error, Result};
+
+use crate::{Client, Entries, Listing};
+
+impl Client {
+    pub async fn stat(&self, path: &DfsPath) -> Result<Status> {
+        self.master().call(&Stat(path.clone())).await
+    }
+
+    /// A file with its extents and where they are.
+    pub async fn entry(&self, path: &DfsPath) -> Result<Entry> {
+        self.master().call(&Open(path.clone())).await
+    }
+
+    /// A directory in name order, or its tree depth first, fetched a page at a time. A file lists as itself.
+    pub fn list(&self, path: &DfsPath, listing: Listing) -> Entries {
+        let (client, path) = (self.clone(), path.clone());
+        let Listing { recursive, with_extents } = listing;
+        let first = List { path, recursive, with_extents, after: None, limit: MAX_PAGE };
+        let pages = stream::try_unfold((client, Some(first)), |(client, request)| async move {
+            let Some(request) = request else { return Ok::<_, Error>(None) };
+            let page = client.master().call(&request).await?;
+            let last = page.entries.last().filter(|_| page.more);
+            let next = last.map(|last| List { after: Some(last.path.clone()), ..request });
+            Ok(Some((stream::iter(page.entries).map(Ok), (client, next))))
+        });
+        pages.try_flatten().boxed()
+    }
+
+    /// Where extents are now, with fresh grants. `None` for one whose chunk was freed.
+    pub async fn locate(&self, extents: Vec<Extent>) -> Result<Vec<Option<Located>>> {
+        self.master().call(&Locate(extents)).await
+    }
+
+    pub async fn summarize(&self, path: &DfsPath) -> Result<Summary> {
+        self.master().call(&Summarize(path.clone())).await
+    }
+
+    pub async fn attributes(&self, path: &DfsPath) -> Result<Attributes> {
+        self.master().call(&GetAttributes(path.clone())).await
+    }
+
+    /// Succeeds if the caller has these `rwx` bits on `path`.
+    pub async fn check_access(&self, path: &DfsPath, bits: u8) -> Result<()> {
+        self.master().call(&CheckAccess { path: path.clone(), bits }).await
+    }
+
+    pub async fn space(&self) -> Result<Space> {
+        self.master().call(&GetSpace).await
+    }
+
+    /// What the caller has removed and can still restore, oldest first.
+    pub async fn trash(&self) -> Result<Vec<Trashed>> {
+        self.master().call(&ListTrash).await
+    }
+
+    /// Makes a directory and its missing parents.
+    pub async fn make_dirs(&self, path: &DfsPath) -> Result<()> {
+        self.apply(Change::MakeDir { path: path.clone(), properties: Properties::default(), parents: true })
+            .await
+    }
+
+    /// Atomic, for files and trees. `to` is the new name itself, never a directory to move into.
+    pub async fn rename(&self, from: &DfsPath, to: &DfsPath, existing: Existing) -> Result<()> {
+        self.apply(Change::Rename { from: from.clone(), to: to.clone(), existing }).await
+    }
+
+    /// Removes a file or tree for good. It is no error if there is none.
+    pub async fn remove_all(&self, path: &DfsPath) -> Result<()> {
+        self.apply(Change::Remove { path: path.clone(), recursive: true, to_trash: false, missing_ok: true })
+            .await
+    }
+
+    /// Makes a read-only copy of a file or tree as it is at one instant, and copies no data.
+    pub async fn snapshot(&self, from: &DfsPath, to: &DfsPath) -> Result<()> {
+        let (from, to) = (from.clone(), to.clone());
+        self.apply(Change::Copy { from, to, existing: Existing::Refuse, preserve: true, read_only: true })
+            .await
+    }
+
+    pub async fn set(&self, path: &DfsPath, properties: Properties) -> Result<()> {
+        self.apply(Change::Set { path: path.clone(), properties }).await
+    }
+
+    /// Applies one change that has no outcome to speak of.
+    pub async fn apply(&self, change: Change) -> Result<()> {
+        self.change(change).await.map(drop)
+    }
+}
