@@ -57,6 +57,13 @@ pub enum Error {
     TooFewServers { needed: u8, available: u8 },
     #[error("chunk {0} is gone: its file was removed")]
     ChunkFreed(ChunkId),
+    #[error("chunk {0} was sealed for repair and takes no more bytes")]
+    ChunkSealed(ChunkId),
+    #[error(
+        "the master's metadata is older than what chunkservers have seen; bring back its latest directory, \
+         or run `dfs admin accept-metadata` to give up the later changes"
+    )]
+    OutdatedMaster,
 
     // Jobs.
     #[error("there is no job {0}; see `dfs job list`")]

@@ -25,7 +25,7 @@ pub struct Heartbeat {
     pub seen: Option<Authority>,
     /// Drawn at each start of the process.
     pub incarnation: u64,
-    /// Counts this incarnation's beats to this master.
+    /// Counts this incarnation's beats that this master has answered. A repeated number has orders sent again.
     pub sequence: u64,
     pub space: Space,
     pub failed_disks: Vec<String>,
@@ -64,6 +64,8 @@ pub struct Authority {
     pub cluster: ClusterId,
     /// Restores that an operator has declared. A higher count excuses a lower term and index.
     pub restores: u64,
+    /// Drawn at random by each leader, so that a master can tell a history that is not its own.
+    pub reign: u32,
     pub term: u64,
     pub index: u64,
 }

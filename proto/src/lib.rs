@@ -1,6 +1,7 @@
 //! What Quern's processes agree on: ids, paths, errors, messages and the one HTTP transport.
 
 mod address;
+pub mod admin;
 pub mod auth;
 pub mod chunk;
 pub mod durable;

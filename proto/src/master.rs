@@ -105,6 +105,11 @@ call!(Summarize => Summary, "/fs/summarize", User);
 pub struct GetAttributes(pub DfsPath);
 call!(GetAttributes => Attributes, "/fs/attributes", User);
 
+/// The attributes of many paths, in the order asked. `None` for one that does not exist.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GetManyAttributes(pub Vec<DfsPath>);
+call!(GetManyAttributes => Vec<Option<Attributes>>, "/fs/many-attributes", User);
+
 /// Succeeds if the caller has these `rwx` bits on the path.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct CheckAccess {

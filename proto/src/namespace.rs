@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use crate::auth::Claims;
 use crate::chunk::{Extent, Located, Writable, Written};
 use crate::units::Millis;
 use crate::{ChunkId, DfsPath, FileId, LeaseId, NodeName, SessionId};
@@ -183,13 +184,16 @@ pub enum Change {
         path: DfsPath,
     },
     EmptyTrash,
+    /// Lets an administrator or server make the changes that follow as this user, or again as itself.
+    ActAs(Option<Claims>),
     /// Takes the lease on a file for this session: [`Outcome::Leased`]. Only a server may `steal` one.
     Acquire {
         file: FileRef,
         steal: bool,
     },
     /// Commits appended bytes. `offset` is the file's length before them; `written` is the lease's open chunk,
-    /// now longer, or a newly allocated one, which seals the open one.
+    /// now longer, or a newly allocated one, which seals the open one. Fails with `ChunkSealed` if repair
+    /// has sealed the open chunk: the lease holds, and the bytes must go into a new chunk.
     Extend {
         lease: LeaseId,
         offset: u64,
