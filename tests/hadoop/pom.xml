@@ -8,7 +8,7 @@
   <packaging>pom</packaging>
 
   <properties>
-    <hadoop.version>3.4.1</hadoop.version>
+    <hadoop.version>3.4.2</hadoop.version>
   </properties>
 
   <dependencies>

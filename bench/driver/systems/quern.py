@@ -1,0 +1,115 @@
+"""Quern, timed as users run it: whole `dfs` commands against a default three-node cluster."""
+
+import functools
+from collections.abc import Callable, Iterator
+
+from ..measure import processes, sampling
+from ..rows import FAULTS, GREP_PATTERN, ROWS, USER_PATTERN, Row
+from ..trial import Trial, idle
+from ..workspace import CORES, shell, stream_commands
+from .base import System
+from .quern_cluster import OUTPUT, Cluster, running
+
+BUILT_INS = {
+    "wordcount": ("wordcount",),
+    "tiny": ("wordcount",),
+    "sort": ("sort",),
+    "grep": ("grep", "--pattern", GREP_PATTERN),
+    "users": ("count", "--pattern", USER_PATTERN),
+}
+ONE_REPLICA = ("-D", "dfs.replication=1")
+BUDGET_MIB = 64
+# Seconds. Only memory counts in the rows that use this, so they can afford to look often.
+CLOSE_WATCH = 0.005
+
+
+def job_command(row: str, source: str) -> tuple[str, ...]:
+    if row in BUILT_INS:
+        return ("job", "run", *BUILT_INS[row], "--input", source, "--output", OUTPUT, *ONE_REPLICA)
+    mapper, reducer = stream_commands(row)
+    programs = ("-mapper", mapper, "-reducer", reducer, "-numReduceTasks", str(CORES))
+    return ("job", "stream", *ONE_REPLICA, "-input", source, "-output", OUTPUT, *programs)
+
+
+def largest_new_process(work: Callable[[], object]) -> float:
+    """The highest peak memory among the processes that start during `work`."""
+    servers = {process.pid for process in processes()}
+    with sampling(CLOSE_WATCH, "VmHWM") as samples:
+        work()
+    return max(mib for sample in samples for pid, mib in sample.items() if pid not in servers)
+
+
+class Quern(System):
+    name = "Quern"
+    rows = tuple(name for name, row in ROWS.items() if row not in FAULTS)
+
+    @functools.cached_property
+    def cluster(self) -> Cluster:
+        return self.services.enter_context(running(self.workspace, self.folder / "default"))
+
+    def trials(self, row: Row) -> Iterator[Trial]:
+        if row.name == "locality":
+            yield from self.locality()
+            return
+        cluster = self.cluster
+        load = self.load_driver(env=cluster.env)
+        match row.name:
+            case "idle":
+                yield idle()
+            case "put":
+                yield self.transfer(
+                    run=lambda: cluster.dfs("put", self.workspace.input("words"), "/put"),
+                    reset=lambda: cluster.remove("/put"),
+                    read_back=lambda: cluster.digest(row.name, "/put"),
+                )
+            case "get":
+                source = cluster.store("words")
+                yield self.transfer(
+                    run=lambda: shell('"$1" cat "$2" >/dev/null', self.workspace.dfs, source, env=cluster.env),
+                    reset=lambda: None,
+                    read_back=lambda: cluster.digest(row.name, source),
+                )
+            case "create" | "read" | "stat":
+                yield self.small_operations(row.name, load)
+            case "webhdfs-put" | "webhdfs-get" | "webhdfs-stat":
+                credential = f"delegation={cluster.dfs('token', 'show').strip()}"
+                yield self.webhdfs_trial(row, cluster.json("status")["webhdfs"], credential, load)
+            case "transfer-memory":
+                yield from self.transfer_memory(0.25)
+                yield from self.transfer_memory(1)
+            case "budget":
+                yield self.budget()
+            case _:
+                command = job_command(row.name, cluster.store(row.input))
+                yield Trial(lambda: cluster.dfs(*command), cluster.remove, lambda: cluster.digest(row.name), warm_up=True)
+
+    def transfer_memory(self, share: float) -> Iterator[Trial]:
+        source, copy = self.workspace.input("tera", share), self.folder / "copy"
+        self.cluster.remove("/put")
+        for command in (("put", source, "/put"), ("get", "/put", copy)):
+            run = functools.partial(largest_new_process, functools.partial(self.cluster.dfs, *command))
+            yield Trial(run, repeat=False, variant=f"{command[0]} {source.stat().st_size / 1e6:.0f} MB")
+        shell('cmp "$1" "$2" && rm "$2"', source, copy)
+
+    def budget(self) -> Trial:
+        """With one reducer, a single task sorts the whole input."""
+        cluster = self.cluster
+        limits = ("--reducers", "1", "-D", f"mapreduce.task.io.sort.mb={BUDGET_MIB}")
+        command = (*job_command("sort", cluster.store("tera")), *limits)
+        return Trial(
+            run=lambda: largest_new_process(lambda: cluster.dfs(*command)),
+            reset=cluster.remove,
+            digest=lambda: cluster.digest("sort"),
+            repeat=False,
+            variant=f"{BUDGET_MIB} MiB budget",
+        )
+
+    def locality(self) -> Iterator[Trial]:
+        with running(self.workspace, self.folder / "six", "--nodes", 6) as cluster:
+            command = job_command("wordcount", cluster.store("words"))
+
+            def local_share() -> float:
+                maps = cluster.json(*command)["maps"]
+                return float(100 * maps["node_local"] / maps["total"])
+
+            yield Trial(local_share, cluster.remove, lambda: cluster.digest("wordcount"))

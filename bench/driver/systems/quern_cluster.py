@@ -1,0 +1,66 @@
+"""A local Quern cluster, driven through the `dfs` command as a user would."""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ..workspace import Workspace, call
+
+OUTPUT = "/output"
+
+
+@dataclass(frozen=True)
+class Cluster:
+    workspace: Workspace
+    home: Path
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {"DFS_HOME": str(self.home)}
+
+    def dfs(self, *arguments: str | Path | int) -> str:
+        return call(self.workspace.dfs, *arguments, env=self.env)
+
+    def json(self, *arguments: str | Path | int) -> Any:
+        return json.loads(self.dfs(*arguments, "--json"))
+
+    def store(self, kind: str) -> str:
+        """Puts an input, unless it is there already, and returns its path."""
+        try:
+            self.dfs("stat", f"/{kind}")
+        except RuntimeError:
+            self.dfs("put", self.workspace.input(kind), f"/{kind}")
+        return f"/{kind}"
+
+    def remove(self, path: str = OUTPUT) -> None:
+        self.dfs("rm", "-r", "-f", "-skipTrash", path)
+
+    def digest(self, row: str, pattern: str = f"{OUTPUT}/part-*") -> str:
+        return self.workspace.digest(row, self.workspace.dfs, "cat", pattern, env=self.env)
+
+    def processes(self, role: str) -> list[dict[str, Any]]:
+        return [process for process in self.json("status")["processes"] if process["role"] == role]
+
+    def leader(self, role: str) -> dict[str, Any]:
+        return next(process for process in self.processes(role) if process["leader"])
+
+
+def kill(process: dict[str, Any]) -> None:
+    os.kill(process["pid"], signal.SIGKILL)
+
+
+@contextlib.contextmanager
+def running(workspace: Workspace, home: Path, *options: str | int) -> Iterator[Cluster]:
+    cluster = Cluster(workspace, home)
+    cluster.dfs("up", *options)
+    try:
+        yield cluster
+    finally:
+        cluster.dfs("down")
+    shutil.rmtree(home)

@@ -1,0 +1,82 @@
+"""Where things are: the checkout, the cache of peers and inputs, and one run's scratch folder."""
+
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from .rows import INPUT_BYTES, SMALL_CLIENTS
+
+BENCH = Path(__file__).resolve().parent.parent
+CHECKOUT = BENCH.parent
+PROGRAMS = BENCH / "programs"
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "quern"
+CORES = len(os.sched_getaffinity(0))
+TINY_BYTES = 1000
+SMALL_FILES = 20_000
+
+Command = list[str | Path | int]
+
+
+def note(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def call(*command: str | Path | int, env: dict[str, str] | None = None, cwd: Path | None = None) -> str:
+    """Runs a command to its end and returns its stdout. A failure carries the end of its stderr."""
+    words = [str(word) for word in command]
+    done = subprocess.run(
+        words, env=os.environ | (env or {}), cwd=cwd, capture_output=True, text=True, stdin=subprocess.DEVNULL
+    )
+    if done.returncode:
+        raise RuntimeError(f"`{' '.join(words)[:400]}` exited with {done.returncode}: {done.stderr[-2000:]}")
+    return done.stdout
+
+
+def shell(script: str, *arguments: str | Path | int, env: dict[str, str] | None = None) -> str:
+    """Runs a pipeline in which every stage must succeed. Paths go in as `$1`…, so nothing needs quoting."""
+    return call("bash", "-o", "pipefail", "-c", script, "bash", *arguments, env=env)
+
+
+def stream_commands(row: str) -> tuple[str, str]:
+    """The mapper and reducer of a Streaming row, the same for every system."""
+    runner, suffix = ("mawk -f", "awk") if row == "users-awk" else (f"{sys.executable} -I", "py")
+    return f"{runner} {PROGRAMS}/users_map.{suffix}", f"{runner} {PROGRAMS}/users_reduce.{suffix}"
+
+
+@dataclass(frozen=True)
+class Workspace:
+    dfs: Path
+    scale: float
+    scratch: Path
+
+    @property
+    def tool(self) -> Path:
+        return self.dfs.with_name("quern-bench")
+
+    def input(self, kind: str, share: float = 1.0) -> Path:
+        """The input of that kind, generated on first use and then kept."""
+        if kind == "tiny":
+            kind, size = "words", TINY_BYTES
+        else:
+            size = round(INPUT_BYTES[kind] * self.scale * share)
+        path = CACHE / "inputs" / f"{kind}-{size}"
+        if not path.exists():
+            note(f"Generating {path}")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            shell('"$1" generate "$2" "$3" >"$4.partial" && mv "$4.partial" "$4"', self.tool, kind, size, path)
+        return path
+
+    def megabytes(self, kind: str) -> float:
+        return self.input(kind).stat().st_size / 1e6
+
+    @property
+    def small_files(self) -> int:
+        """How many files the small-operation rows work on: the same number for each client."""
+        return max(1, round(SMALL_FILES * self.scale / SMALL_CLIENTS)) * SMALL_CLIENTS
+
+    def digest(self, row: str, *producer: str | Path | int, env: dict[str, str] | None = None) -> str:
+        """A fingerprint of the lines that `producer` prints. Those of the sort row must also be in order."""
+        script = '"${@:2}" | "$1" digest' + (" --sorted" if row == "sort" else "")
+        return shell(script, self.tool, *producer, env=env).strip()
