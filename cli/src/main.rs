@@ -1,1 +1,68 @@
-fn main() {}
+//! The `dfs` command: parses arguments, and hands each command to its module.
+
+mod cluster;
+mod connect;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use proto::{Error, IoContext, Result};
+
+use crate::connect::Cluster;
+
+/// Quern: a distributed file system and MapReduce.
+#[derive(Parser)]
+#[command(name = "dfs", version)]
+struct Cli {
+    /// The masters' addresses, separated by commas; needs DFS_TOKEN [env: DFS_CLUSTER]
+    #[arg(long, global = true, value_name = "HOST:PORT,…")]
+    cluster: Option<String>,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Cluster(cluster::Command),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Cli::try_parse() {
+        Ok(cli) => run(cli),
+        Err(usage) => return output::usage(&usage),
+    };
+    outcome.unwrap_or_else(|error| match &error {
+        // Whoever was reading has seen enough, as in `dfs cat … | head`.
+        Error::Io { what, .. }
+            if what == output::STDOUT && error.io_kind() == std::io::ErrorKind::BrokenPipe =>
+        {
+            ExitCode::SUCCESS
+        }
+        _ => {
+            output::note!("dfs: {error}");
+            ExitCode::FAILURE
+        }
+    })
+}
+
+fn run(cli: Cli) -> Result<ExitCode> {
+    let cluster = Cluster::new(cli.cluster);
+    let runtime = tokio::runtime::Runtime::new().context("the async runtime")?;
+    let outcome = runtime.block_on(async {
+        let outcome = dispatch(cli.command, &cluster).await;
+        cluster.close().await;
+        outcome
+    });
+    // A read of the standard input may still be blocked, and would hold up a normal shutdown.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn dispatch(command: Command, cluster: &Cluster) -> Result<ExitCode> {
+    match command {
+        Command::Cluster(command) => cluster::run(command, cluster).await,
+    }
+}

@@ -1,0 +1,81 @@
+//! Getting into a cluster: `dfs login`, and the tokens that people and machines do it with.
+
+use std::io::{IsTerminal, stdin};
+use std::process::Command;
+
+use client::{Client, Profile};
+use proto::auth::{Claims, Rank, SERVER_USER, Secret, Token};
+use proto::units::{self, Millis};
+use proto::{Address, Error, IoContext, Result};
+
+use super::node::DirArg;
+use super::serve::JOIN_TOKEN;
+use crate::connect::Cluster;
+use crate::output::{note, say};
+
+/// A join token fetches the cluster's keys, so one that is left in a shell history should soon be worthless.
+const JOIN_LIFETIME: Millis = 24 * 60 * 60 * 1000;
+
+#[derive(clap::Args)]
+pub struct Login {
+    /// One or more of the cluster's dfs-masters
+    #[arg(required = true, value_delimiter = ',', value_name = "HOST:PORT")]
+    masters: Vec<Address>,
+}
+
+#[derive(clap::Subcommand)]
+pub enum TokenCommand {
+    /// Print your token, for DFS_TOKEN or for WebHDFS's delegation=
+    Show,
+    /// On a machine of the cluster: print a command, good for a day, that joins another
+    Join(DirArg),
+    /// On a machine of the cluster: print a new administrator's token
+    Admin(DirArg),
+}
+
+pub async fn login(args: Login) -> Result<()> {
+    let mut text = std::env::var("DFS_TOKEN").unwrap_or_default();
+    if text.is_empty() {
+        if stdin().is_terminal() {
+            note!("Paste your token:");
+        }
+        stdin().read_line(&mut text).context("standard input")?;
+    }
+    let token = Token::new(&text);
+    let client = Client::new(args.masters, &token)?;
+    client.defaults().await?;
+    Profile { masters: client.master().addresses(), token }.save(&client::home_dir()?)?;
+    note!("Logged in as {}.", client.claims().user);
+    Ok(())
+}
+
+pub fn token(command: TokenCommand, cluster: &Cluster) -> Result<()> {
+    let keys_of = |dir: &DirArg| {
+        let dir = dir.resolve()?;
+        let secret =
+            dir.secret()?.ok_or_else(|| Error::invalid(dir.0.display(), "it holds no cluster's keys"))?;
+        Ok::<_, Error>((secret, dir.settings()?.masters.unwrap_or_default()))
+    };
+    match command {
+        TokenCommand::Show => say!("{}", cluster.client()?.transport().token().reveal()),
+        TokenCommand::Join(dir) => {
+            let (secret, masters) = keys_of(&dir)?;
+            say!("{}", join_command(&secret, &masters))
+        }
+        TokenCommand::Admin(dir) => say!("{}", administrator_token(&keys_of(&dir)?.0)?.reveal()),
+    }
+}
+
+/// A token for whoever is running this command.
+pub fn administrator_token(secret: &Secret) -> Result<Token> {
+    let id = Command::new("id").arg("-un").output().context("id")?;
+    Ok(secret.issue(&Claims::new(String::from_utf8_lossy(&id.stdout).trim(), Rank::Admin, units::now())))
+}
+
+pub fn join_command(secret: &Secret, masters: &[Address]) -> String {
+    let now = units::now();
+    let token = secret
+        .issue(&Claims { expires: Some(now + JOIN_LIFETIME), ..Claims::new(SERVER_USER, Rank::Server, now) });
+    let masters: Vec<_> = masters.iter().map(Address::as_str).collect();
+    format!("{JOIN_TOKEN}={} dfs serve --masters {}", token.reveal(), masters.join(","))
+}

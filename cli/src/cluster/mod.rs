@@ -1,0 +1,54 @@
+//! Starting, stopping and looking at clusters.
+//!
+//! A machine's servers live in one [`node::NodeDir`], and `dfs serve` runs them. A cluster from `dfs up` is
+//! several such folders side by side, with one `dfs serve` process for each role of each.
+
+mod access;
+mod init;
+mod local;
+mod logging;
+mod node;
+mod process;
+mod roles;
+mod serve;
+mod settings;
+mod status;
+mod up;
+
+use std::process::ExitCode;
+
+use proto::Result;
+
+use crate::connect::Cluster;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Start a cluster on this machine, or the parts of it that are not running
+    Up(up::Args),
+    /// Stop the cluster on this machine, keeping its data
+    Down,
+    /// Show the cluster's processes, and what is wrong with it
+    Status(status::Args),
+    /// Create a cluster for many machines, with this one as its first
+    Init(init::Args),
+    /// Run this machine's servers in the foreground
+    Serve(serve::Args),
+    /// Save a cluster's address and your token, read from DFS_TOKEN or the standard input
+    Login(access::Login),
+    /// Print tokens and certificates
+    #[command(subcommand)]
+    Token(access::TokenCommand),
+}
+
+pub async fn run(command: Command, cluster: &Cluster) -> Result<ExitCode> {
+    match command {
+        Command::Up(args) => up::run(args).await?,
+        Command::Down => local::LocalCluster::open()?.stop().await?,
+        Command::Status(args) => return status::run(args, cluster).await,
+        Command::Init(args) => init::run(args)?,
+        Command::Serve(args) => serve::run(args).await?,
+        Command::Login(args) => access::login(args).await?,
+        Command::Token(command) => access::token(command, cluster)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,53 @@
+//! The five kinds of server, and how a machine's settings configure each.
+
+use std::fmt;
+
+use proto::rpc::Listener;
+use proto::{Host, Result};
+use serde::{Deserialize, Serialize};
+
+use super::node::NodeDir;
+use super::settings::Settings;
+
+/// In the order of their ports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    DfsMaster,
+    Chunkserver,
+    MrMaster,
+    MrWorker,
+    Gateway,
+}
+
+impl Role {
+    pub const ALL: [Self; 5] =
+        [Self::DfsMaster, Self::Chunkserver, Self::MrMaster, Self::MrWorker, Self::Gateway];
+
+    pub async fn serve(
+        self,
+        host: Host,
+        listener: Listener,
+        settings: &Settings,
+        dir: &NodeDir,
+    ) -> Result<()> {
+        let _ = (settings, dir.is_founder());
+        match self {
+            Self::DfsMaster => listener.serve(host.routes(()), &host.shutdown).await,
+
+            Self::Chunkserver => listener.serve(host.routes(()), &host.shutdown).await,
+
+            Self::MrMaster => listener.serve(host.routes(()), &host.shutdown).await,
+
+            Self::MrWorker => listener.serve(host.routes(()), &host.shutdown).await,
+
+            Self::Gateway => listener.serve(host.routes(()), &host.shutdown).await,
+        }
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

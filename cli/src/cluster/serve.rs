@@ -1,0 +1,140 @@
+//! `dfs serve`: this machine's servers, in the foreground.
+
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::fd::AsFd;
+use std::time::Duration;
+
+use futures_util::future::try_join_all;
+use proto::auth::{Secret, Token};
+use proto::master::GetDefaults;
+use proto::rpc::{Leader, Listener, Transport};
+use proto::{Address, Error, Host, IoContext, Join, Result, Server};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde::{Deserialize, Serialize};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use super::node::{DirArg, NodeDir, load_toml, save_toml};
+use super::roles::Role;
+use super::settings::{Settings, overlay};
+use super::{logging, process};
+
+/// Not a flag, because flags show in process listings.
+pub const JOIN_TOKEN: &str = "DFS_JOIN_TOKEN";
+/// How often a machine saves who the masters are, so that it finds them after any have been replaced.
+const REMEMBER_EVERY: Duration = Duration::from_secs(10);
+const REMEMBERED_FILE: &str = "masters.toml";
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    dir: DirArg,
+    /// Detach, and take the standard input as the one role's listening socket, as `dfs up` arranges.
+    #[arg(long, hide = true)]
+    spawned: bool,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Remembered {
+    masters: Vec<Address>,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let dir = args.dir.resolve()?;
+    let settings = overlay(&args.settings, &dir.settings()?)?;
+    let secret = match dir.secret()? {
+        Some(secret) => secret,
+        None => join(&dir, &settings).await?,
+    };
+    if args.spawned {
+        rustix::process::setsid().context("a new process session")?;
+    }
+    logging::start(&settings)?;
+    let files = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })
+        .context("the limit on open files")?;
+
+    let mut masters = load_toml::<Remembered>(&dir.0.join(REMEMBERED_FILE))?.unwrap_or_default().masters;
+    masters.retain(|master| !settings.masters.iter().flatten().any(|named| named == master));
+    masters.extend(settings.masters.iter().flatten().cloned());
+
+    let shutdown = on_stop_signal()?;
+    let (mut claims, mut servers) = (Vec::new(), Vec::new());
+    for &role in settings.roles() {
+        claims.push(process::claim(&dir.role_dir(role))?);
+        let server =
+            Server { node: settings.node(), rack: settings.rack(), address: settings.address(role)? };
+        let host = Host::new(server, dir.role_dir(role), secret.clone(), masters.clone())?;
+        let host = Host { shutdown: shutdown.clone(), ..host };
+        let socket = if args.spawned { inherited_socket()? } else { bind(&settings, role, &secret)? };
+        let listener = Listener::for_host(socket, &host)?;
+        if secret.uses_tls() && servers.is_empty() {
+            tokio::spawn(remember_masters(dir.clone(), host.master()));
+        }
+        tracing::info!(%role, address = %host.server.address, version = env!("CARGO_PKG_VERSION"), "starting");
+        servers.push(role.serve(host, listener, &settings, &dir));
+    }
+    try_join_all(servers).await.inspect_err(|error| tracing::error!(%error, "stopping"))?;
+    tracing::info!("stopped");
+    Ok(())
+}
+
+/// Fetches the cluster's keys, and saves the settings so that a bare `dfs serve` works from now on.
+async fn join(dir: &NodeDir, settings: &Settings) -> Result<Secret> {
+    let (Ok(token), Some(masters)) = (std::env::var(JOIN_TOKEN), &settings.masters) else {
+        let advice = "it is in no cluster yet; run `dfs init`, or the command that `dfs token join` prints on a member";
+        return Err(Error::invalid(format!("folder {}", dir.0.display()), advice));
+    };
+    let members = Leader::new(Transport::new(&Token::new(&token))?, masters.clone());
+    let secret = members.expecting_an_answer().call(&Join).await?;
+    dir.save_settings(&Settings { node: Some(settings.node().to_string()), ..settings.clone() })?;
+    dir.save_secret(&secret)?;
+    Ok(secret)
+}
+
+pub fn bind(settings: &Settings, role: Role, secret: &Secret) -> Result<TcpListener> {
+    let ip = if secret.uses_tls() {
+        settings.listen.unwrap_or(Ipv4Addr::UNSPECIFIED.into())
+    } else {
+        Ipv4Addr::LOCALHOST.into()
+    };
+    let port = settings.port(role);
+    TcpListener::bind((ip, port)).context(format_args!("{role} cannot listen on {ip} port {port}"))
+}
+
+fn inherited_socket() -> Result<TcpListener> {
+    std::io::stdin().as_fd().try_clone_to_owned().map(TcpListener::from).context("the inherited socket")
+}
+
+fn on_stop_signal() -> Result<CancellationToken> {
+    let mut terminate = signal(SignalKind::terminate()).context("SIGTERM")?;
+    let mut interrupt = signal(SignalKind::interrupt()).context("SIGINT")?;
+    let shutdown = CancellationToken::new();
+    let cancel = shutdown.clone().drop_guard();
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = terminate.recv() => drop(cancel),
+            _ = interrupt.recv() => drop(cancel),
+        }
+    });
+    Ok(shutdown)
+}
+
+async fn remember_masters(dir: NodeDir, master: Leader) {
+    let mut saved = Remembered::default();
+    loop {
+        if let Ok(defaults) = master.call(&GetDefaults).await {
+            master.learn(defaults.masters.iter().cloned());
+            let current = Remembered { masters: defaults.masters };
+            if current != saved {
+                match save_toml(&dir.0.join(REMEMBERED_FILE), &current) {
+                    Ok(()) => saved = current,
+                    Err(error) => tracing::warn!(%error, "cannot save the masters' addresses"),
+                }
+            }
+        }
+        tokio::time::sleep(REMEMBER_EVERY).await;
+    }
+}

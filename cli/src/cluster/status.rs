@@ -1,0 +1,220 @@
+//! `dfs status`: every process, and what is wrong in plain words.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use client::Client;
+use futures_util::future::join_all;
+use proto::admin::{AwaitReady, GetOverview, GetRole, Overview};
+use proto::job::{ADDRESS_ATTRIBUTE, LEASE_PATH, ListWorkers, WorkerReport};
+use proto::master::GetAttributes;
+use proto::{Address, NodeName, Result, Server};
+use serde::Serialize;
+
+use super::local::{LocalCluster, Member, POLL};
+use super::roles::Role;
+use crate::connect::Cluster;
+use crate::output::{self, say};
+
+/// A report on a broken cluster must come quickly too.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    processes: Vec<Process>,
+    webhdfs: Option<String>,
+    dashboard: Option<String>,
+    problems: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Process {
+    role: Role,
+    node: NodeName,
+    rack: String,
+    address: Address,
+    /// Known only for a cluster on this machine, like `dir`.
+    pid: Option<i32>,
+    dir: Option<PathBuf>,
+    alive: bool,
+    leader: bool,
+}
+
+pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
+    let client = cluster.client()?;
+    let mut members = LocalCluster::open()?.members()?;
+    let masters = client.master().addresses();
+    if !members.iter().any(|member| member.address().is_ok_and(|address| masters.contains(&address))) {
+        members.clear();
+    }
+    let master = client.master().with_patience(Duration::ZERO);
+    let (overview, jobs) = tokio::join!(briefly(master.call(&GetOverview)), briefly(job_servers(&client)));
+
+    let mut report = match &overview {
+        _ if !members.is_empty() => local_report(&client, &members, jobs.as_ref().ok()).await?,
+        Ok(overview) => remote_report(overview, jobs.as_ref().ok()),
+        Err(error) => return Err(error.clone()),
+    };
+    match (overview, jobs) {
+        (Err(error), _) if !error.is_transient() => return Err(error),
+        (Err(_), _) => report.problems.push(
+            "No dfs-master leads, so no file can be read or written. More than half of them must be running."
+                .into(),
+        ),
+        (Ok(overview), jobs) => {
+            report.problems.extend(overview.problems.into_iter().chain(job_problems(jobs)))
+        }
+    }
+    if args.json { output::json(&report) } else { print(&report) }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Returns once every member has reported for work.
+pub async fn serving(client: &Client, members: &[Member]) -> Result<()> {
+    let count = |role| members.iter().filter(|member| member.role == role).count();
+    let ready = AwaitReady { masters: count(Role::DfsMaster), chunkservers: count(Role::Chunkserver) };
+    client.master().call(&ready).await?;
+    let all_work =
+        |jobs: JobServers| jobs.workers.iter().filter(|worker| worker.alive).count() >= count(Role::MrWorker);
+    while std::env::var_os("DFS_WAIT_FOR_JOBS").is_some()
+        && !briefly(job_servers(client)).await.is_ok_and(all_work)
+    {
+        tokio::time::sleep(POLL).await;
+    }
+    Ok(())
+}
+
+struct JobServers {
+    master: Address,
+    workers: Vec<WorkerReport>,
+}
+
+async fn job_servers(client: &Client) -> Result<JobServers> {
+    let attributes =
+        client.master().with_patience(Duration::ZERO).call(&GetAttributes(LEASE_PATH.parse()?)).await?;
+    let master =
+        String::from_utf8_lossy(&attributes.get(ADDRESS_ATTRIBUTE).cloned().unwrap_or_default()).parse()?;
+    Ok(JobServers { workers: client.transport().call(&master, &ListWorkers).await?, master })
+}
+
+async fn briefly<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(PATIENCE, call).await.unwrap_or(Err(proto::Error::NotLeader { leader: None }))
+}
+
+async fn local_report(client: &Client, members: &[Member], jobs: Option<&JobServers>) -> Result<Report> {
+    let describe = async |member: &Member| {
+        let (address, pid) = (member.address()?, member.pid()?);
+        let leader = match member.role {
+            Role::DfsMaster => {
+                client.transport().call(&address, &GetRole).await.is_ok_and(|role| role.leader)
+            }
+            Role::MrMaster => jobs.is_some_and(|jobs| jobs.master == address),
+            _ => false,
+        };
+        let server = Server { node: member.settings.node(), rack: member.settings.rack(), address };
+        let process = Process::new(member.role, server, pid.is_some(), leader);
+        Ok(Process { pid: pid.map(|pid| pid.as_raw_pid()), dir: Some(member.dir()), ..process })
+    };
+    let processes = join_all(members.iter().map(describe)).await.into_iter().collect::<Result<Vec<_>>>()?;
+    let stopped = members.iter().zip(&processes).filter(|(_, process)| !process.alive);
+    let problems = match processes.iter().any(|process| process.alive) {
+        true => stopped
+            .map(|(member, _)| format!("Run `dfs up` to start {member}. {}", member.last_words()))
+            .collect(),
+        false => vec!["The cluster is stopped. Run `dfs up` to start it.".to_owned()],
+    };
+    let gateway = processes.iter().find(|process| process.role == Role::Gateway);
+    let webhdfs = gateway.map(|gateway| format!("http://{}", gateway.address));
+    Ok(Report { processes, dashboard: webhdfs.as_ref().map(|url| format!("{url}/")), webhdfs, problems })
+}
+
+fn remote_report(overview: &Overview, jobs: Option<&JobServers>) -> Report {
+    let unracked = |node: &NodeName, address: &Address| Server {
+        node: node.clone(),
+        rack: String::new(),
+        address: address.clone(),
+    };
+    let mut processes = Vec::new();
+    for master in &overview.masters {
+        processes.push(Process::new(
+            Role::DfsMaster,
+            unracked(&master.node, &master.address),
+            master.reachable,
+            master.leader,
+        ));
+    }
+    for chunkserver in &overview.chunkservers {
+        processes.push(Process::new(Role::Chunkserver, chunkserver.server.clone(), chunkserver.alive, false));
+    }
+    if let Some(jobs) = jobs {
+        let same_machine = processes.iter().find(|process| process.address.host() == jobs.master.host());
+        let node = same_machine.map_or_else(|| jobs.master.host().into(), |process| process.node.clone());
+        processes.push(Process::new(Role::MrMaster, unracked(&node, &jobs.master), true, true));
+        for worker in &jobs.workers {
+            let server = Server { rack: worker.rack.clone(), ..unracked(&worker.node, &worker.address) };
+            processes.push(Process::new(Role::MrWorker, server, worker.alive, false));
+        }
+    }
+    Report { processes, ..Report::default() }
+}
+
+fn job_problems(jobs: Result<JobServers>) -> Vec<String> {
+    let Ok(jobs) = jobs else { return vec!["No mr-master is active, so jobs wait. Start one.".to_owned()] };
+    let problem = |worker: &WorkerReport| match worker {
+        WorkerReport { alive: false, node, .. } => {
+            Some(format!("The mr-worker on {node} is silent, so its tasks run elsewhere."))
+        }
+        WorkerReport { set_aside: true, node, .. } => Some(format!(
+            "The mr-worker on {node} gets no tasks for now, because tasks that fail there succeed elsewhere. Read its log."
+        )),
+        _ => None,
+    };
+    jobs.workers.iter().filter_map(problem).collect()
+}
+
+impl Process {
+    fn new(role: Role, Server { node, rack, address }: Server, alive: bool, leader: bool) -> Self {
+        Self { role, node, rack, address, pid: None, dir: None, alive, leader }
+    }
+
+    fn row(&self) -> [String; 6] {
+        let state = match self {
+            Self { alive: false, .. } => "down",
+            Self { leader: true, .. } => "leading",
+            _ => "up",
+        };
+        let pid = self.pid.map_or_else(|| "-".to_owned(), |pid| pid.to_string());
+        [
+            self.role.to_string(),
+            self.node.to_string(),
+            self.rack.clone(),
+            self.address.to_string(),
+            pid,
+            state.to_owned(),
+        ]
+    }
+}
+
+fn print(report: &Report) -> Result<()> {
+    output::table(
+        ["ROLE", "NODE", "RACK", "ADDRESS", "PID", "STATE"],
+        report.processes.iter().map(Process::row),
+    )?;
+    if let Some(url) = &report.webhdfs {
+        say!("\nWebHDFS and the dashboard: {url}")?;
+    }
+    match report.problems.as_slice() {
+        [] => say!("\nAll is well."),
+        problems => {
+            say!("\n{}", problems.iter().map(|problem| problem.trim_end()).collect::<Vec<_>>().join("\n"))
+        }
+    }
+}

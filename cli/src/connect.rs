@@ -1,0 +1,34 @@
+//! Which cluster a command is for.
+
+use std::sync::OnceLock;
+
+use client::Client;
+use proto::Result;
+
+/// Connects on first use, so that a command that needs no cluster does not look for one.
+pub struct Cluster {
+    /// The value of `--cluster`.
+    addresses: Option<String>,
+    client: OnceLock<Client>,
+}
+
+impl Cluster {
+    pub fn new(addresses: Option<String>) -> Self {
+        Self { addresses, client: OnceLock::new() }
+    }
+
+    pub fn client(&self) -> Result<Client> {
+        if let Some(client) = self.client.get() {
+            return Ok(client.clone());
+        }
+        let client = Client::discover(self.addresses.as_deref())?;
+        Ok(self.client.get_or_init(|| client).clone())
+    }
+
+    /// Ends the session, if there is one, so that its leases are free for the next command.
+    pub async fn close(&self) {
+        if let Some(client) = self.client.get() {
+            client.close().await;
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! Whole-cluster tests, on real processes. They are one program because linking is slow.
+#![cfg(test)]
+
+mod lifecycle;
