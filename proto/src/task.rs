@@ -162,8 +162,10 @@ pub struct TaskSpace {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Progress {
-    /// From 0 to 1. For a reduce, the first third is the shuffle.
+    /// From 0 to 1. For a reduce, the first third is the shuffle: past 0.34 it must hold all its input.
     pub fraction: f32,
+    /// The bytes that a reduce has fetched so far, so that a large one is not taken for a slow one.
+    pub input_bytes: u64,
     pub status: String,
 }
 

@@ -52,7 +52,7 @@ pub struct Register {
     /// The cache keys under which it holds map output.
     pub cached: Vec<ContentHash>,
 }
-call!(Register => Session, "/worker/register", Server, Duration::from_secs(5));
+call!(Register => Session, "/worker/register", Server, Duration::from_secs(3));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Session {
