@@ -2,11 +2,12 @@
 
 mod cluster;
 mod connect;
+mod manual;
 mod output;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use proto::{Error, IoContext, Result};
 
 use crate::connect::Cluster;
@@ -27,6 +28,8 @@ struct Cli {
 enum Command {
     #[command(flatten)]
     Cluster(cluster::Command),
+    #[command(flatten)]
+    Manual(manual::Command),
 }
 
 fn main() -> ExitCode {
@@ -64,5 +67,6 @@ fn run(cli: Cli) -> Result<ExitCode> {
 async fn dispatch(command: Command, cluster: &Cluster) -> Result<ExitCode> {
     match command {
         Command::Cluster(command) => cluster::run(command, cluster).await,
+        Command::Manual(command) => manual::run(command, Cli::command()),
     }
 }

@@ -28,7 +28,13 @@ pub enum TokenCommand {
     /// Print your token, for DFS_TOKEN or for WebHDFS's delegation=
     Show,
     /// On a machine of the cluster: print a command, good for a day, that joins another
-    Join(DirArg),
+    Join {
+        #[command(flatten)]
+        dir: DirArg,
+        /// Print the token alone
+        #[arg(long)]
+        bare: bool,
+    },
     /// On a machine of the cluster: print a new administrator's token
     Admin(DirArg),
 }
@@ -58,7 +64,8 @@ pub fn token(command: TokenCommand, cluster: &Cluster) -> Result<()> {
     };
     match command {
         TokenCommand::Show => say!("{}", cluster.client()?.transport().token().reveal()),
-        TokenCommand::Join(dir) => {
+        TokenCommand::Join { dir, bare: true } => say!("{}", join_token(&keys_of(&dir)?.0).reveal()),
+        TokenCommand::Join { dir, bare: false } => {
             let (secret, masters) = keys_of(&dir)?;
             say!("{}", join_command(&secret, &masters))
         }
@@ -72,10 +79,13 @@ pub fn administrator_token(secret: &Secret) -> Result<Token> {
     Ok(secret.issue(&Claims::new(String::from_utf8_lossy(&id.stdout).trim(), Rank::Admin, units::now())))
 }
 
-pub fn join_command(secret: &Secret, masters: &[Address]) -> String {
+fn join_token(secret: &Secret) -> Token {
     let now = units::now();
-    let token = secret
-        .issue(&Claims { expires: Some(now + JOIN_LIFETIME), ..Claims::new(SERVER_USER, Rank::Server, now) });
+    secret
+        .issue(&Claims { expires: Some(now + JOIN_LIFETIME), ..Claims::new(SERVER_USER, Rank::Server, now) })
+}
+
+pub fn join_command(secret: &Secret, masters: &[Address]) -> String {
     let masters: Vec<_> = masters.iter().map(Address::as_str).collect();
-    format!("{JOIN_TOKEN}={} dfs serve --masters {}", token.reveal(), masters.join(","))
+    format!("{JOIN_TOKEN}={} dfs serve --masters {}", join_token(secret).reveal(), masters.join(","))
 }

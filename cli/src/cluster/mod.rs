@@ -30,9 +30,9 @@ pub enum Command {
     /// Show the cluster's processes, and what is wrong with it
     Status(status::Args),
     /// Create a cluster for many machines, with this one as its first
-    Init(init::Args),
+    Init(Box<init::Args>),
     /// Run this machine's servers in the foreground
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
     /// Save a cluster's address and your token, read from DFS_TOKEN or the standard input
     Login(access::Login),
     /// Print tokens and certificates
@@ -45,8 +45,8 @@ pub async fn run(command: Command, cluster: &Cluster) -> Result<ExitCode> {
         Command::Up(args) => up::run(args).await?,
         Command::Down => local::LocalCluster::open()?.stop().await?,
         Command::Status(args) => return status::run(args, cluster).await,
-        Command::Init(args) => init::run(args)?,
-        Command::Serve(args) => serve::run(args).await?,
+        Command::Init(args) => init::run(*args)?,
+        Command::Serve(args) => serve::run(*args).await?,
         Command::Login(args) => access::login(args).await?,
         Command::Token(command) => access::token(command, cluster)?,
     }
