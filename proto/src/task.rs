@@ -124,8 +124,12 @@ impl JobContext {
     /// Where an attempt writes its `n`th output file. It must not make missing parents: the staging
     /// directory goes when the job ends, and that is what refuses an attempt that has outlived it.
     pub fn staged_path(&self, attempt: AttemptId, n: usize) -> String {
-        format!("{}/{}_{}.{n}", self.staging, attempt.task, attempt.number)
+        format!("{}/{}", self.staging, staged_name(attempt, n))
     }
+}
+
+pub fn staged_name(attempt: AttemptId, n: usize) -> String {
+    format!("{}_{}.{n}", attempt.task, attempt.number)
 }
 
 /// One attempt, as the master hands it out.

@@ -36,6 +36,8 @@ pub struct WorkerInfo {
     /// Random, drawn when the process starts.
     pub incarnation: u64,
     pub slots: u32,
+    /// It is meant to keep users' tasks apart and lacks the privilege to, so it runs only administrators'.
+    pub admins_only: bool,
 }
 
 /// Answers with a [`Session`], which replaces any earlier one of this node.
