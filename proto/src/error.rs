@@ -57,6 +57,15 @@ pub enum Error {
     TooFewServers { needed: u8, available: u8 },
     #[error("chunk {0} is gone: its file was removed")]
     ChunkFreed(ChunkId),
+    #[error("no disk has room")]
+    DiskFull,
+    #[error("it has no current replica of chunk {0}")]
+    NoReplica(ChunkId),
+    /// A write names the one chunkserver that failed it, so that the writer can go on without that one.
+    #[error("chunkserver {node}: {cause}")]
+    Replica { node: crate::NodeName, cause: Box<Error> },
+    #[error("no replica of chunk {chunk} can be read ({answers}); run `dfs fsck`")]
+    Unreadable { chunk: ChunkId, answers: String },
     #[error("chunk {0} was sealed for repair and takes no more bytes")]
     ChunkSealed(ChunkId),
     #[error(

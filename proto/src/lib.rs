@@ -3,9 +3,12 @@
 mod address;
 pub mod admin;
 pub mod auth;
+mod buffer;
+pub mod chain;
 pub mod chunk;
 pub mod durable;
 mod error;
+pub mod frame;
 pub mod heartbeat;
 mod host;
 mod id;
@@ -21,6 +24,7 @@ pub mod units;
 pub mod worker;
 
 pub use address::Address;
+pub use buffer::Buffer;
 pub use error::{Error, IoContext, PathFault, Result};
 pub use host::{Host, Join, Server};
 pub use id::{ChunkId, ClusterId, FileId, LeaseId, NodeName, SessionId};
