@@ -10,7 +10,7 @@ use proto::rpc::{Leader, Transport};
 use proto::{Address, DfsPath, Host, LeaseId, NodeName, Result};
 use tokio::sync::{Mutex, OnceCell};
 
-use crate::{Profile, Session};
+use crate::{Profile, Session, data};
 
 /// Rides out an election or a restart, and frees a dead writer's file well within a minute.
 const SESSION_TTL: Duration = Duration::from_secs(30);
@@ -25,9 +25,11 @@ struct Inner {
     master: Leader,
     claims: Claims,
     node: Option<NodeName>,
+    rack: Option<String>,
     ttl: Duration,
     defaults: Arc<OnceCell<Defaults>>,
     session: Mutex<Option<Arc<Session>>>,
+    data: data::Shared,
 }
 
 impl Client {
@@ -46,13 +48,15 @@ impl Client {
 
     /// A server's own client, which acts with a server's rank and prefers that server's machine.
     pub fn from_host(host: &Host) -> Result<Self> {
-        Ok(Self::from_leader(host.master().expecting_an_answer())?.on_node(host.server.node.clone()))
+        Ok(Self::from_leader(host.master().expecting_an_answer())?
+            .on_node(host.server.node.clone())
+            .in_rack(host.server.rack.clone()))
     }
 
     pub fn from_leader(master: Leader) -> Result<Self> {
         let claims = master.transport().token().claims()?;
-        let (defaults, session) = Default::default();
-        Ok(Self(Arc::new(Inner { master, claims, node: None, ttl: SESSION_TTL, defaults, session })))
+        let (node, rack, defaults, session, data) = Default::default();
+        Ok(Self(Arc::new(Inner { master, claims, node, rack, ttl: SESSION_TTL, defaults, session, data })))
     }
 
     /// A client for another user, on the same connections, with a session of its own.
@@ -71,11 +75,17 @@ impl Client {
         Self(Arc::new(Inner { node: Some(node), ..self.fork() }))
     }
 
+    /// A client with a session of its own, which reads from `rack` before any other.
+    pub fn in_rack(&self, rack: String) -> Self {
+        Self(Arc::new(Inner { rack: Some(rack), ..self.fork() }))
+    }
+
     fn fork(&self) -> Inner {
-        let Inner { master, claims, node, ttl, defaults, session: _ } = &*self.0;
+        let Inner { master, claims, node, rack, ttl, defaults, session: _, data: _ } = &*self.0;
         let (master, claims, node, defaults) =
             (master.clone(), claims.clone(), node.clone(), defaults.clone());
-        Inner { master, claims, node, ttl: *ttl, defaults, session: Mutex::default() }
+        let (session, data) = Default::default();
+        Inner { master, claims, node, rack: rack.clone(), ttl: *ttl, defaults, session, data }
     }
 
     /// The leading dfs-master, for calls that have no method here.
@@ -95,6 +105,14 @@ impl Client {
     /// The machine that this client runs on, if that is one of the cluster's.
     pub fn node(&self) -> Option<&NodeName> {
         self.0.node.as_ref()
+    }
+
+    pub fn rack(&self) -> Option<&String> {
+        self.0.rack.as_ref()
+    }
+
+    pub(crate) fn data(&self) -> &data::Shared {
+        &self.0.data
     }
 
     /// Where relative paths start.

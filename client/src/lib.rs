@@ -1,6 +1,7 @@
 //! The Rust library for Quern's files and jobs. Start with [`Client`].
 
 mod client;
+pub mod data;
 pub mod glob;
 mod namespace;
 mod profile;

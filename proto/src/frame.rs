@@ -245,19 +245,29 @@ pub fn cut_short() -> Error {
     Error::invalid("stream of chunk bytes", "it ended early")
 }
 
+/// Bytes that wait in the pieces they came in.
 #[derive(Default)]
-struct Queue {
+pub struct Queue {
     pieces: VecDeque<Bytes>,
     length: usize,
 }
 
 impl Queue {
-    fn push(&mut self, piece: Bytes) {
+    pub fn len(&self) -> usize {
+        self.length
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.length == 0
+    }
+
+    pub fn push(&mut self, piece: Bytes) {
         self.length += piece.len();
         self.pieces.extend(Some(piece).filter(|piece| !piece.is_empty()));
     }
 
-    fn take(&mut self, mut length: usize) -> Vec<Bytes> {
+    /// The first `length` bytes, which must be there.
+    pub fn take(&mut self, mut length: usize) -> Vec<Bytes> {
         self.length -= length;
         let mut taken = Vec::new();
         while length > 0 {
@@ -316,10 +326,10 @@ mod tests {
         }
 
         #[test]
-        fn a_flipped_bit_never_yields_a_frame(length in 1..150_000_usize, place: usize, bit in 0..8) {
+        fn a_flipped_bit_never_yields_a_frame(length in 1..150_000_usize, place: usize, bit in 0..8_u8) {
             let mut sent = wire(Frame::new(7, vec![noise(length)]));
             let place = place % sent.len();
-            sent[place] ^= 1 << bit;
+            sent[place] ^= 1_u8 << bit;
             let mut decoder = Decoder::default();
             decoder.push(sent.into());
             prop_assert!(!matches!(decoder.pop(7), Ok(Some(frame)) if !frame.is_empty()));

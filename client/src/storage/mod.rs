@@ -1,6 +1,7 @@
 //! What jobs and file commands need of a file system. [`Client`](crate::Client) and [`LocalStorage`] both
 //! provide it, so the same code runs on a cluster and on local files.
 
+mod cluster;
 mod local;
 
 use std::ops::Range;

@@ -1,0 +1,105 @@
+//! Coalescing small errands to one server into shared requests.
+//!
+//! An errand leaves at once if a lane is free, so a lone caller waits for nobody. Under load, whatever has queued up
+//! while the lanes were busy leaves together. Callers hold the queued bytes, and so bound the queue.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use proto::chain::{PATIENCE, watch};
+use proto::chunk::{MAX_SEGMENT, MAX_SMALL_CHUNKS};
+use proto::frame::cut_short;
+use proto::rpc::Transport;
+use proto::{Address, Result, Server};
+use tokio::sync::oneshot;
+
+/// Requests in flight to one server: one can travel while another syncs.
+const LANES: usize = 2;
+
+pub trait Errand: Sized + Send + 'static {
+    type Reply: Send;
+
+    fn bytes(&self) -> u64;
+
+    /// Answers each errand, in order.
+    fn send(
+        transport: &Transport,
+        to: &Address,
+        errands: Vec<Self>,
+    ) -> impl Future<Output = Result<Vec<Result<Self::Reply>>>> + Send;
+}
+
+pub struct Lanes<E: Errand>(Arc<Mutex<HashMap<Address, Queue<E>>>>);
+
+struct Queue<E: Errand> {
+    waiting: VecDeque<Waiting<E>>,
+    busy_lanes: usize,
+}
+
+type Waiting<E> = (E, oneshot::Sender<Result<<E as Errand>::Reply>>);
+
+impl<E: Errand> Default for Lanes<E> {
+    fn default() -> Self {
+        Self(Arc::default())
+    }
+}
+
+impl<E: Errand> Lanes<E> {
+    pub async fn run(&self, transport: &Transport, server: &Arc<Server>, errand: E) -> Result<E::Reply> {
+        let (reply, answer) = oneshot::channel();
+        if self.enqueue(&server.address, (errand, reply)) {
+            tokio::spawn(Self(self.0.clone()).drive(transport.clone(), server.clone()));
+        }
+        answer.await.map_err(|_| cut_short())?
+    }
+
+    /// Returns whether the caller should start a lane.
+    fn enqueue(&self, to: &Address, waiting: Waiting<E>) -> bool {
+        let mut queues = self.0.lock();
+        let queue =
+            queues.entry(to.clone()).or_insert_with(|| Queue { waiting: VecDeque::new(), busy_lanes: 0 });
+        queue.waiting.push_back(waiting);
+        let has_free_lane = queue.busy_lanes < LANES;
+        queue.busy_lanes += usize::from(has_free_lane);
+        has_free_lane
+    }
+
+    /// Takes one request's worth, or gives the lane up if nothing is waiting.
+    fn dequeue(&self, to: &Address) -> Option<Vec<Waiting<E>>> {
+        let mut queues = self.0.lock();
+        let queue = queues.get_mut(to)?;
+        let (mut taken, mut bytes) = (Vec::new(), 0);
+        while taken.len() < MAX_SMALL_CHUNKS
+            && let Some(next) =
+                queue.waiting.pop_front_if(|(errand, _)| bytes + errand.bytes() <= MAX_SEGMENT)
+        {
+            if !next.1.is_closed() {
+                bytes += next.0.bytes();
+                taken.push(next);
+            }
+        }
+        queue.busy_lanes -= usize::from(taken.is_empty());
+        Some(taken).filter(|taken| !taken.is_empty())
+    }
+
+    async fn drive(self, transport: Transport, server: Arc<Server>) {
+        let mut failure = None;
+        while let Some(taken) = self.dequeue(&server.address) {
+            let (errands, replies): (Vec<_>, Vec<_>) = taken.into_iter().unzip();
+            // What queued up behind a failed request shares its fate, and need not wait to find that out.
+            let outcome = match failure.take() {
+                Some(error) => Err(error),
+                None => watch(&transport, &server, PATIENCE, E::send(&transport, &server.address, errands))
+                    .await
+                    .inspect_err(|error| failure = Some(error.clone())),
+            };
+            match outcome {
+                Ok(answers) => {
+                    replies.into_iter().zip(answers).for_each(|(to, answer)| drop(to.send(answer)))
+                }
+                Err(error) => replies.into_iter().for_each(|to| drop(to.send(Err(error.clone())))),
+            }
+        }
+    }
+}
