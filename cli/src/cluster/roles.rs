@@ -37,7 +37,7 @@ impl Role {
 
             Self::Chunkserver => listener.serve(host.routes(()), &host.shutdown).await,
 
-            Self::MrMaster => listener.serve(host.routes(()), &host.shutdown).await,
+            Self::MrMaster => mr_master::serve(host, listener, mr_master::Config::default()).await,
 
             Self::MrWorker => listener.serve(host.routes(()), &host.shutdown).await,
 

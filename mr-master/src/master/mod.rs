@@ -1,0 +1,181 @@
+//! The active master, for one term: the scheduler behind a lock, and the I/O that its effects ask for.
+//!
+//! When the outcome of a change to the store is unknown, the term ends. The next one, here or elsewhere,
+//! reads back what really happened, so there is one way to recover and it is used often.
+
+mod queries;
+mod retention;
+mod submit;
+mod workers;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use proto::auth::Secret;
+use proto::job::{JobId, JobSpec, WorkerReport};
+use proto::units::{self, Millis};
+use proto::{Error, Host, Result};
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use self::retention::Retention;
+use self::workers::Outbox;
+use crate::history::{Detail, History, Summary};
+use crate::scheduler::{Effect, EndedJob, Scheduler, Step};
+use crate::store::{Recovered, Store, Ticket};
+
+/// How often silent workers are looked for while there is no job.
+const IDLE_TICK: Duration = Duration::from_millis(1500);
+
+pub struct Master {
+    store: Arc<dyn Store>,
+    history: History,
+    secret: Secret,
+    /// The wall clock at the term's start. From there on time is monotonic.
+    started: (Instant, Millis),
+    state: Mutex<State>,
+    /// Wakes an idle ticker.
+    new_job: Notify,
+    term_over: CancellationToken,
+}
+
+struct State {
+    scheduler: Scheduler,
+    /// By session.
+    outboxes: HashMap<u64, Outbox>,
+    jobs: BTreeMap<JobId, ActiveJob>,
+    retention: Retention,
+    last_id: JobId,
+    /// How many jobs have ended, by state.
+    endings: [u64; 5],
+}
+
+/// A job from the start of its submission, before the scheduler has it, to its end.
+struct ActiveJob {
+    ticket: Arc<Ticket>,
+    spec: Arc<JobSpec>,
+    ended: CancellationToken,
+}
+
+impl Master {
+    /// Launches nothing for the first `hold` milliseconds.
+    pub fn start(
+        host: &Host,
+        epoch: u64,
+        store: Arc<dyn Store>,
+        history: History,
+        recovered: Recovered,
+        hold: Millis,
+    ) -> Result<Arc<Self>> {
+        let now = units::now();
+        let running = recovered.running.iter().map(|job| job.ticket.id);
+        let last_id = running.chain(recovered.ended.keys().copied()).max();
+        let state = State {
+            scheduler: Scheduler::new(epoch, now, hold),
+            outboxes: HashMap::new(),
+            jobs: BTreeMap::new(),
+            retention: Retention::new(recovered.ended, &history),
+            last_id: last_id.unwrap_or(JobId { seconds: 0, serial: 0 }),
+            endings: [0; 5],
+        };
+        let master = Arc::new(Self {
+            store,
+            history,
+            secret: host.secret.clone(),
+            started: (Instant::now(), now),
+            state: Mutex::new(state),
+            new_job: Notify::new(),
+            term_over: host.shutdown.child_token(),
+        });
+        for job in recovered.running {
+            master.admit(job)?;
+        }
+        Ok(master)
+    }
+
+    /// Keeps time until the term is over. Dropping the future ends the term.
+    pub async fn run(self: &Arc<Self>) {
+        let _end_term = self.term_over.clone().drop_guard();
+        let ticks = async {
+            loop {
+                if self.state.lock().jobs.is_empty() {
+                    _ = tokio::time::timeout(IDLE_TICK, self.new_job.notified()).await;
+                }
+                tokio::time::sleep(Duration::from_millis(Scheduler::TICK)).await;
+                self.update(|state| state.scheduler.tick());
+            }
+        };
+        self.term_over.run_until_cancelled(async { tokio::join!(ticks, self.sweep_regularly()) }).await;
+    }
+
+    /// The workers, the number of active jobs, and the endings so far by state.
+    pub fn census(&self) -> (Vec<WorkerReport>, usize, [u64; 5]) {
+        let state = self.state.lock();
+        (state.scheduler.workers(), state.jobs.len(), state.endings)
+    }
+
+    fn now(&self) -> Millis {
+        self.started.1 + self.started.0.elapsed().as_millis() as Millis
+    }
+
+    /// Changes the state, and sets going whatever the scheduler then wants done.
+    fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        state.scheduler.set_time(self.now());
+        let result = change(&mut state);
+        for effect in state.scheduler.take_effects() {
+            match effect {
+                Effect::Order { session, order } => state.outboxes.entry(session).or_default().push(order),
+                Effect::SessionEnded(session) => drop(state.outboxes.remove(&session)),
+                Effect::Store { job, step } => {
+                    let ActiveJob { ticket, spec, .. } = &state.jobs[&job];
+                    tokio::spawn(self.clone().store_step(ticket.clone(), spec.clone(), step));
+                }
+                Effect::Ended(ended) => self.archive(&mut state, *ended),
+            }
+        }
+        result
+    }
+
+    async fn store_step(self: Arc<Self>, ticket: Arc<Ticket>, spec: Arc<JobSpec>, step: Step) {
+        let outcome = self.store.apply(&ticket, &spec, step).await;
+        if let Ok(outcome) = self.known(outcome) {
+            self.update(|state| state.scheduler.stored(ticket.id, outcome));
+        }
+    }
+
+    /// Passes on an outcome that is certain. Any other ends the term.
+    fn known<T>(&self, outcome: Result<T>) -> Result<Result<T>> {
+        match outcome {
+            Err(error)
+                if error.is_transient() || matches!(error, Error::LeaseLost | Error::SessionExpired) =>
+            {
+                tracing::warn!(%error, "stepping down, to read back what was stored");
+                self.term_over.cancel();
+                Err(Error::NotLeader { leader: None })
+            }
+            outcome => Ok(outcome),
+        }
+    }
+
+    /// Waits for `event` for at most `limit`, and fails if the term ends first.
+    async fn wait(&self, limit: Duration, event: impl Future) -> Result<()> {
+        let waited = self.term_over.run_until_cancelled(tokio::time::timeout(limit, event)).await;
+        waited.map(drop).ok_or(Error::NotLeader { leader: None })
+    }
+
+    fn archive(&self, state: &mut State, EndedJob { report, profile, attempts }: EndedJob) {
+        let Some(job) = state.jobs.remove(&report.id) else { return };
+        let cause = report.failure.as_ref().map(|failure| failure.message.as_str());
+        tracing::info!(job = %report.id, state = %report.state, seconds = report.seconds, cause, "job ended");
+        state.endings[report.state as usize] += 1;
+        state.retention.add(&report, job.ticket.keeps_files(report.state));
+        let summary = Summary { request: job.ticket.request, report };
+        self.history.insert(&summary, Some(&Detail { profile, attempts }));
+        self.history.flush();
+        job.ended.cancel();
+    }
+}

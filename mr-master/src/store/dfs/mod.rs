@@ -1,0 +1,212 @@
+//! Jobs in the DFS. Each change is one batch, conditional on the master's lease.
+//!
+//! ```text
+//! /.quern/jobs/<id>/     records: the ticket, the generation and, at last, the ending
+//!     spec               the specification: as a record if it is small, else as the file's contents
+//!     parts/<task>       a record for each committed task
+//!     work/              the submitter's: the pinned input, staging, and the output so far
+//! ```
+//!
+//! Only `work` belongs to the submitter, and all changes inside it and at the output path are made with the
+//! submitter's rights. An ended job leaves the bare directory, from which the history can be rebuilt.
+
+mod homes;
+mod provenance;
+mod records;
+mod recovery;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use client::{Client, Session, Storage};
+use proto::auth::Secret;
+use proto::job::{Content as BlobContent, JobId, JobReport, JobSpec, JobState, Program};
+use proto::namespace::{Change, Content, Existing, Properties, SYSTEM_DIR};
+use proto::{DfsPath, Error, LeaseId, Result, rpc};
+
+use self::records::{ENDING, PART, SPEC, TICKET};
+use super::{Store, StoredJob, Ticket, Workspace, check_target, empty_file, make_dir, remove};
+use crate::scheduler::{Commit, Step};
+
+/// A specification up to this many bytes travels in the job's one batch. A larger one is written to
+/// chunkservers first, which costs more syncs and spares dfs-master's memory.
+const INLINE_SPEC: usize = 256 << 10;
+/// `wx`: what it takes to add an entry to a directory.
+const MAY_ADD: u8 = 0o3;
+
+pub struct DfsStore {
+    client: Client,
+    secret: Secret,
+    session: Arc<Session>,
+    lease: LeaseId,
+    jobs: DfsPath,
+}
+
+struct JobDir {
+    root: DfsPath,
+    spec: DfsPath,
+    parts: DfsPath,
+    work: Workspace,
+}
+
+impl DfsStore {
+    pub fn new(client: Client, secret: Secret, session: Arc<Session>, lease: LeaseId) -> Result<Self> {
+        Ok(Self { client, secret, session, lease, jobs: format!("{SYSTEM_DIR}/jobs").parse()? })
+    }
+
+    /// To be applied before anything else.
+    pub fn prepare(&self) -> Change {
+        make_dir(&self.jobs, mode(0o711))
+    }
+
+    fn dir(&self, job: JobId) -> Result<JobDir> {
+        let root = self.jobs.join(&job.to_string())?;
+        let work = Workspace::at(root.join("work")?)?;
+        Ok(JobDir { spec: root.join("spec")?, parts: root.join("parts")?, work, root })
+    }
+
+    async fn batch(&self, changes: Vec<Change>) -> Result<()> {
+        self.session.batch(Some(self.lease), changes).await.map(drop)
+    }
+
+    /// The group that the output should have, once it is clear that the submitter may write it.
+    async fn check_output(&self, ticket: &Ticket, spec: &JobSpec) -> Result<Option<String>> {
+        let Some(target) = &ticket.target else { return Ok(None) };
+        let submitter = self.client.with_token(&self.secret.issue(&ticket.claims))?;
+        let above = check_target(&submitter, target, spec).await?;
+        if !ticket.claims.is_admin() {
+            submitter.check_access(&above.path, MAY_ADD).await?;
+        }
+        Ok(Some(above.status.group))
+    }
+
+    /// Writes what does not fit in the job's batch, and returns the changes for the rest.
+    async fn store_spec(&self, dir: &JobDir, spec: &JobSpec) -> Result<Vec<Change>> {
+        let encoded = rpc::encode(spec);
+        let mut changes = vec![make_dir(&dir.root, mode(0o711)), make_dir(&dir.parts, mode(0o700))];
+        if encoded.len() <= INLINE_SPEC {
+            changes.push(empty_file(&dir.spec, mode(0o600)));
+            changes.extend(records::set_encoded(&dir.spec, SPEC, encoded));
+            return Ok(changes);
+        }
+        self.batch(changes).await?;
+        let draft = dir.parts.join("spec")?;
+        let mut file = Storage::create(&self.client, &draft, None).await?;
+        file.write(encoded.into()).await?;
+        file.finish().await?;
+        let private = Change::Set { path: draft.clone(), properties: mode(0o600) };
+        Ok(vec![private, Change::Rename { from: draft, to: dir.spec.clone(), existing: Existing::Refuse }])
+    }
+
+    fn commit(&self, dir: &JobDir, ticket: &Ticket, commits: &[Commit]) -> Result<Vec<Change>> {
+        let mut changes = as_submitter(ticket, dir.work.commit(commits)?);
+        for Commit { part, .. } in commits {
+            let marker = dir.parts.join(&part.attempt.id.task.to_string())?;
+            changes.push(empty_file(&marker, mode(0o600)));
+            changes.extend(records::set(&marker, PART, part));
+        }
+        Ok(changes)
+    }
+
+    /// Records the ending, and removes all that the job need not keep.
+    fn end(&self, dir: &JobDir, ticket: &Ticket, report: &JobReport) -> Vec<Change> {
+        let JobDir { spec, parts, work, .. } = dir;
+        let done_with = match report.state {
+            JobState::Failed => vec![parts, &work.staging, &work.output],
+            state if ticket.keeps_files(state) => vec![parts, spec, &work.staging, &work.input],
+            _ => vec![parts, spec, &work.root],
+        };
+        done_with.into_iter().map(remove).chain(records::set(&dir.root, ENDING, report)).collect()
+    }
+}
+
+#[async_trait]
+impl Store for DfsStore {
+    async fn create(&self, ticket: Arc<Ticket>, spec: Arc<JobSpec>) -> Result<StoredJob> {
+        let (group, homes) =
+            tokio::try_join!(self.check_output(&ticket, &spec), homes::find(&self.client, &spec))?;
+        let dir = self.dir(ticket.id)?;
+        let stored = async {
+            let mut changes = self.store_spec(&dir, &spec).await?;
+            let owner = Some(ticket.claims.user.clone());
+            changes.push(make_dir(&dir.work.root, Properties { owner, group, ..mode(0o700) }));
+            changes.extend(as_submitter(&ticket, dir.work.prepare().into_iter().chain([pin(&dir, &spec)])));
+            changes.extend(records::set(&dir.root, TICKET, &*ticket));
+            self.batch(changes).await
+        };
+        if let Err(error) = stored.await {
+            self.forget(ticket.id).await?;
+            return Err(match error {
+                Error::ChunkFreed(_) => Error::invalid("input", "it was changed while the job was planned"),
+                error => error,
+            });
+        }
+        Ok(StoredJob { ticket, spec, homes, generation: 0, parts: Vec::new() })
+    }
+
+    fn workspace(&self, job: JobId) -> Result<Workspace> {
+        Ok(self.dir(job)?.work)
+    }
+
+    async fn apply(&self, ticket: &Ticket, spec: &JobSpec, step: Step) -> Result<()> {
+        let dir = self.dir(ticket.id)?;
+        let changes = match step {
+            Step::Commit(commits) => self.commit(&dir, ticket, &commits)?,
+            Step::Publish(commits, report) => {
+                let mut changes = dir.work.commit(&commits)?;
+                changes.push(provenance::record(&dir.work.output, ticket, spec));
+                changes.extend(dir.work.publish(ticket, spec)?);
+                [as_submitter(ticket, changes), self.end(&dir, ticket, &report)].concat()
+            }
+            Step::Abandon(report) => self.end(&dir, ticket, &report),
+        };
+        self.batch(changes).await
+    }
+
+    async fn load(&self, job: JobId) -> Result<Option<(Ticket, JobSpec)>> {
+        let dir = self.dir(job)?;
+        let read = async {
+            let ticket = records::require(&self.client.attributes(&dir.root).await?, TICKET)?;
+            Ok((ticket, self.read_spec(&dir).await?))
+        };
+        client::if_present(read.await)
+    }
+
+    async fn remove_files(&self, job: JobId) -> Result<()> {
+        let dir = self.dir(job)?;
+        self.batch(vec![remove(&dir.spec), remove(&dir.work.root)]).await
+    }
+
+    async fn forget(&self, job: JobId) -> Result<()> {
+        self.batch(vec![remove(&self.dir(job)?.root)]).await
+    }
+}
+
+/// One file that shares every chunk which the job will read. It asks for no more replicas than they have.
+fn pin(dir: &JobDir, spec: &JobSpec) -> Change {
+    let program = match &spec.code.program {
+        Program::Binary { blob, .. } => Some(blob),
+        Program::Builtin(_) => None,
+    };
+    let blobs = program.into_iter().chain(spec.code.files.iter().map(|file| &file.blob));
+    let shipped = blobs.flat_map(|blob| match &blob.content {
+        BlobContent::Stored(extents) => &extents[..],
+        BlobContent::Inline(_) | BlobContent::Local(_) => &[],
+    });
+    Change::Create {
+        path: dir.work.input.clone(),
+        content: spec.pinned.iter().chain(shipped).copied().map(Content::Shared).collect(),
+        properties: Properties { replication: Some(1), ..Properties::default() },
+        existing: Existing::Refuse,
+        parents: false,
+    }
+}
+
+fn as_submitter(ticket: &Ticket, changes: impl IntoIterator<Item = Change>) -> Vec<Change> {
+    let switch = Change::ActAs(Some(ticket.claims.clone()));
+    [switch].into_iter().chain(changes).chain([Change::ActAs(None)]).collect()
+}
+
+fn mode(mode: u16) -> Properties {
+    Properties { mode: Some(mode), ..Properties::default() }
+}
