@@ -27,8 +27,19 @@ def parse_arguments() -> argparse.Namespace:
     add("--no-quern", action="store_true", help="run only the peers")
     add("--scale", type=float, default=1.0, help="of the inputs: 1 is 1 GB of words (default: 1)")
     add("--runs", type=int, default=3, help="the median counts; slow trials stop early (default: 3)")
-    add("--dfs", type=Path, metavar="PATH", help="a built `dfs`, with `quern-bench` beside it (default: build both)")
-    add("--out", type=Path, default=CACHE / "results", metavar="DIR", help="for results.{json,md,svg} (%(default)s)")
+    add(
+        "--dfs",
+        type=Path,
+        metavar="PATH",
+        help="a built `dfs`, with `quern-bench` beside it (default: build both)",
+    )
+    add(
+        "--out",
+        type=Path,
+        default=CACHE / "results",
+        metavar="DIR",
+        help="for results.{json,md,svg} (%(default)s)",
+    )
     add("--update", action="store_true", help="keep the results in DIR that this run does not measure again")
     arguments = parser.parse_args()
     arguments.peers = [] if arguments.peers == "none" else arguments.peers.split(",")

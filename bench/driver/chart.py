@@ -47,7 +47,7 @@ def draw(report: Report) -> str:
     width, height = COLUMNS * PANEL_WIDTH + MARGIN, y + MARGIN
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}">',
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" viewBox="0 0 {width} {height}">',
             f"<title>Quern and its peers</title><style>{STYLE}</style>",
             '<rect class="page" width="100%" height="100%"/>',
             *parts,

@@ -63,13 +63,13 @@ class Report:
 
     def table(self) -> str:
         lines = [
-            ["Row", "System", "Result", "Quern is", "Wall s", "CPU s", "Peak MiB", "Runs"],
+            ["Row", "System", "Result", "Ratio", "Wall s", "CPU s", "Peak MiB", "Runs"],
             ["---", "---", *["--:"] * 6],
         ]
         for row, results in self.by_row():
             first = results[0]
             for result in results:
-                compared = first.system == OURS and result.system != OURS
+                compared = first.system == OURS and result.system != OURS or first.variant == "undisturbed"
                 lines.append(
                     [
                         row.title if result is first else "",

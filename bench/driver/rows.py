@@ -53,15 +53,20 @@ FOOTPRINT = (
 FAULTS = (
     Row("failover", "Pause in writes when the leading master is killed"),
     Row("repair", "Re-replication after a chunkserver is killed", "MB/s"),
-    Row("job-faults", "A job on six nodes, undisturbed and disturbed"),
+    Row("job-faults", "A job of 60 paced maps on six nodes", input="tiny"),
 )
 
-GROUPS = {"jobs": JOBS, "files": FILES, "small": SMALL, "webhdfs": WEBHDFS, "footprint": FOOTPRINT, "faults": FAULTS}
+GROUPS = {
+    "jobs": JOBS,
+    "files": FILES,
+    "small": SMALL,
+    "webhdfs": WEBHDFS,
+    "footprint": FOOTPRINT,
+    "faults": FAULTS,
+}
 ROWS = {row.name: row for group in GROUPS.values() for row in group}
 
 
 def select(names: list[str]) -> list[Row]:
     """The rows that `names` pick, directly or by group; all of them if there are no names."""
-    return [
-        row for group, rows in GROUPS.items() for row in rows if not names or group in names or row.name in names
-    ]
+    return [row for group, rows in GROUPS.items() for row in rows if not names or group in names or row.name in names]

@@ -14,25 +14,13 @@ from .workspace import Command
 START_TIMEOUT = 180.0
 
 
-def wait_until(what: str, ready: Callable[[], object], interval: float = 0.2) -> None:
-    """Polls until `ready` gives something true. An error counts as not yet."""
-    deadline, cause = time.monotonic() + START_TIMEOUT, None
-    while time.monotonic() < deadline:
-        try:
-            if ready():
-                return
-        except (OSError, RuntimeError) as error:
-            cause = error
-        time.sleep(interval)
-    raise TimeoutError(f"gave up waiting for {what}") from cause
-
-
 class Services(contextlib.ExitStack):
     """Processes that log into one folder, and are killed with their children on leaving the block."""
 
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self.folder = folder
+        self.running: dict[str, subprocess.Popen[str]] = {}
 
     def start(self, name: str, command: Command, talk: bool = False) -> "subprocess.Popen[str]":
         log: IO[str] = self.enter_context((self.folder / f"{name}.log").open("w"))
@@ -45,8 +33,25 @@ class Services(contextlib.ExitStack):
             text=True,
             start_new_session=True,
         )
+        self.running[name] = process
         self.callback(kill_group, process)
         return process
+
+    def death_of(self, name: str) -> RuntimeError:
+        return RuntimeError(f"{name} died: {(self.folder / f'{name}.log').read_text()[-2000:]}")
+
+    def wait_until(self, what: str, ready: Callable[[], object], interval: float = 0.2) -> None:
+        """Polls until `ready` gives something true. An error counts as not yet, unless a process has died."""
+        deadline = time.monotonic() + START_TIMEOUT
+        while time.monotonic() < deadline:
+            with contextlib.suppress(OSError, RuntimeError):
+                if ready():
+                    return
+            for name, process in self.running.items():
+                if process.poll() is not None:
+                    raise self.death_of(name)
+            time.sleep(interval)
+        raise TimeoutError(f"gave up waiting for {what}")
 
     def converse(self, name: str, command: Command) -> Callable[..., str]:
         """Starts a process that stays warm between requests: a line of tab-separated words in, a line out."""
@@ -56,7 +61,7 @@ class Services(contextlib.ExitStack):
             assert process.stdin and process.stdout
             print(*words, sep="\t", file=process.stdin, flush=True)
             if not (answer := process.stdout.readline()):
-                raise RuntimeError(f"{name} died: {(self.folder / f'{name}.log').read_text()[-2000:]}")
+                raise self.death_of(name)
             return answer.strip()
 
         return ask

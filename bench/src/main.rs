@@ -2,6 +2,8 @@
 
 mod digest;
 mod generate;
+mod load;
+mod pause;
 
 use std::io::{self, BufReader, BufWriter};
 
@@ -21,6 +23,10 @@ enum Command {
         #[arg(long)]
         sorted: bool,
     },
+    /// Does small operations from many clients, and prints the seconds that they took.
+    Load(load::Load),
+    /// Writes into a directory until a line comes on stdin, and prints the longest pause in seconds.
+    Pause { directory: client::DfsPath },
 }
 
 fn main() -> Result<()> {
@@ -35,6 +41,8 @@ fn main() -> Result<()> {
             }
             println!("{digest}");
         }
+        Command::Load(load) => println!("{}", load.run()?.as_secs_f64()),
+        Command::Pause { directory } => println!("{}", pause::longest_pause(directory)?.as_secs_f64()),
     }
     Ok(())
 }

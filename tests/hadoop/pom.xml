@@ -57,5 +57,16 @@
       <artifactId>hadoop-yarn-server-nodemanager</artifactId>
       <version>${hadoop.version}</version>
     </dependency>
+    <!-- The ResourceManager needs these two but leaves them to the distribution. -->
+    <dependency>
+      <groupId>org.apache.hadoop</groupId>
+      <artifactId>hadoop-yarn-server-timelineservice</artifactId>
+      <version>${hadoop.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.bouncycastle</groupId>
+      <artifactId>bcpkix-jdk18on</artifactId>
+      <version>1.78.1</version>
+    </dependency>
   </dependencies>
 </project>

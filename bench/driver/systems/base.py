@@ -78,6 +78,8 @@ class System(ABC):
             return self.workspace.digest(row.name, *read)
 
         if row.name == "webhdfs-put":
-            return self.transfer(put, lambda: call(*CURL, "--request", "DELETE", f"{url}?op=DELETE&{credential}"), read_back)
+            return self.transfer(
+                put, lambda: call(*CURL, "--request", "DELETE", f"{url}?op=DELETE&{credential}"), read_back
+            )
         put()
         return self.transfer(lambda: call(*read, "--output", "/dev/null"), lambda: None, read_back)

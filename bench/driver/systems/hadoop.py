@@ -12,7 +12,6 @@ from typing import ClassVar
 from xml.sax.saxutils import escape
 
 from ..rows import GREP_PATTERN, JOBS, SMALL_CLIENTS, USER_PATTERN, Row
-from ..services import wait_until
 from ..trial import Trial, idle
 from ..workspace import CHECKOUT, CORES, PROGRAMS, Command, call, stream_commands
 from .base import CURL, System
@@ -34,7 +33,17 @@ def jars() -> Path:
 
 class Hdfs(System):
     name = "HDFS"
-    rows: ClassVar[tuple[str, ...]] = ("idle", "put", "get", "create", "read", "stat", "webhdfs-put", "webhdfs-get", "webhdfs-stat")
+    rows: ClassVar[tuple[str, ...]] = (
+        "idle",
+        "put",
+        "get",
+        "create",
+        "read",
+        "stat",
+        "webhdfs-put",
+        "webhdfs-get",
+        "webhdfs-stat",
+    )
 
     @classmethod
     def install(cls) -> None:
@@ -48,16 +57,29 @@ class Hdfs(System):
         (self.folder / f"conf/{site}-site.xml").write_text(f"<configuration>\n{properties}</configuration>\n")
 
     def java(self, *arguments: str | Path) -> Command:
-        return ["java", *JVM_FLAGS, "-cp", f"{self.folder}/conf:{self.folder}/jobs.jar:{jars()}/*", *arguments]
+        return [
+            "java",
+            *JVM_FLAGS,
+            "-cp",
+            f"{self.folder}/conf:{self.folder}/jobs.jar:{jars()}/*",
+            *arguments,
+        ]
 
     def start(self) -> None:
         conf, classes = self.folder / "conf", self.folder / "classes"
-        conf.mkdir()
+        # The servers insist on their web pages' folders, which Maven's jars leave out.
+        for application in ("hdfs", "datanode", "static"):
+            (conf / "webapps" / application).mkdir(parents=True)
         (conf / "log4j.properties").write_text(LOG4J)
         call("javac", "-proc:none", "-cp", f"{jars()}/*", "-d", classes, *PROGRAMS.glob("*.java"))
         call("jar", "--create", "--file", self.folder / "jobs.jar", "-C", classes, ".")
         self.configure(
-            "core", {"fs.defaultFS": "hdfs://127.0.0.1:8020", "hadoop.tmp.dir": self.folder, "io.file.buffer.size": 131072}
+            "core",
+            {
+                "fs.defaultFS": "hdfs://127.0.0.1:8020",
+                "hadoop.tmp.dir": self.folder,
+                "io.file.buffer.size": 131072,
+            },
         )
         self.configure("hdfs", {"dfs.namenode.handler.count": SMALL_CLIENTS, "dfs.namenode.accesstime.precision": 0})
         server = "org.apache.hadoop.hdfs.server"
@@ -68,7 +90,7 @@ class Hdfs(System):
             own.append(f"-Ddfs.datanode.data.dir={self.folder}/data{number}")
             self.services.start(f"datanode{number}", self.java("-Xmx1g", f"{server}.datanode.DataNode", *own))
         state = f"{NAMENODE_HTTP}/jmx?qry=Hadoop:service=NameNode,name=FSNamesystemState"
-        wait_until("three DataNodes", lambda: '"NumLiveDataNodes" : 3' in call(*CURL, state))
+        self.services.wait_until("three DataNodes", lambda: '"NumLiveDataNodes" : 3' in call(*CURL, state))
         self.ask = self.services.converse("client", self.java("-Xmx1g", "HadoopClient"))
 
     def digest(self, row: Row, pattern: str) -> str:
@@ -159,7 +181,9 @@ class Yarn(Hdfs):
         for name, main in (("resourcemanager", "ResourceManager"), ("nodemanager", "NodeManager")):
             self.services.start(name, ["env", environment, *self.java("-Xmx1g", f"{server}.{name}.{main}")])
         metrics = "http://127.0.0.1:8088/ws/v1/cluster/metrics"
-        wait_until("a NodeManager", lambda: json.loads(call(*CURL, metrics))["clusterMetrics"]["activeNodes"])
+        self.services.wait_until(
+            "a NodeManager", lambda: json.loads(call(*CURL, metrics))["clusterMetrics"]["activeNodes"]
+        )
         self.submit = self.services.converse("submitter", self.java("-Xmx1g", "HadoopClient"))
         self.ask("put", self.workspace.input("tiny"), "/warm-up", False)
         self.submit("tool", "TextJobs", "grep", GREP_PATTERN, "/warm-up", "/warm-up-output")

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from ..isolation import PRIVATE_ADDRESS
 from ..rows import Row
-from ..services import wait_until
 from ..trial import Trial, idle
 from ..workspace import CACHE, call
 from .base import System
@@ -36,7 +35,12 @@ class MooseFs(System):
             (folder / "root").rename(ROOT)
 
     def server(self, name: str, program: str, **settings: object) -> None:
-        common = {"WORKING_USER": "root", "WORKING_GROUP": "root", "NICE_LEVEL": 0, "DATA_PATH": self.folder / name}
+        common = {
+            "WORKING_USER": "root",
+            "WORKING_GROUP": "root",
+            "NICE_LEVEL": 0,
+            "DATA_PATH": self.folder / name,
+        }
         config = self.folder / f"{name}.cfg"
         config.write_text("".join(f"{key} = {value}\n" for key, value in (common | settings).items()))
         self.services.start(name, [ROOT / "usr/sbin" / program, "-f", "-c", config])
@@ -49,7 +53,9 @@ class MooseFs(System):
         exports = self.folder / "exports.cfg"
         exports.write_text("* / rw,alldirs,admin,maproot=0:0\n")
         self.server("master", "mfsmaster", EXPORTS_FILENAME=exports)
-        wait_until("the master", lambda: call("ss", "--no-header", "--listening", "--tcp", "sport = 9421"))
+        self.services.wait_until(
+            "the master", lambda: call("ss", "--no-header", "--listening", "--tcp", "sport = 9421")
+        )
         for number in range(3):
             name, disks = f"chunks{number}", self.folder / f"disks{number}.cfg"
             disks.write_text(f"{self.folder / name}\n")
@@ -64,12 +70,14 @@ class MooseFs(System):
         libraries = f"LD_LIBRARY_PATH={next(ROOT.rglob('libfuse3.so.3')).parent}"
         mfsmount = ROOT / "usr/bin/mfsmount"
         options = f"{NO_CACHES},mfsnice=0"
-        self.services.start("mount", ["env", libraries, mfsmount, self.mount, "-f", "-H", PRIVATE_ADDRESS, "-o", options])
-        wait_until("the mount", lambda: os.path.ismount(self.mount))
+        self.services.start(
+            "mount", ["env", libraries, mfsmount, self.mount, "-f", "-H", PRIVATE_ADDRESS, "-o", options]
+        )
+        self.services.wait_until("the mount", lambda: os.path.ismount(self.mount))
         self.services.callback(call, "umount", "--lazy", self.mount)
         call(ROOT / "usr/bin/mfssetgoal", 3, self.mount)
         call(ROOT / "usr/bin/mfssettrashtime", 0, self.mount)
-        wait_until("three chunkservers", self.writes_three_copies)
+        self.services.wait_until("three chunkservers", self.writes_three_copies)
 
     def writes_three_copies(self) -> bool:
         probe = self.mount / "probe"

@@ -4,31 +4,16 @@ import functools
 from collections.abc import Callable, Iterator
 
 from ..measure import processes, sampling
-from ..rows import FAULTS, GREP_PATTERN, ROWS, USER_PATTERN, Row
+from ..rows import FAULTS, ROWS, Row
 from ..trial import Trial, idle
-from ..workspace import CORES, shell, stream_commands
+from ..workspace import shell
 from .base import System
-from .quern_cluster import OUTPUT, Cluster, running
+from .quern_cluster import Cluster, job_command, running
+from .quern_faults import Faults
 
-BUILT_INS = {
-    "wordcount": ("wordcount",),
-    "tiny": ("wordcount",),
-    "sort": ("sort",),
-    "grep": ("grep", "--pattern", GREP_PATTERN),
-    "users": ("count", "--pattern", USER_PATTERN),
-}
-ONE_REPLICA = ("-D", "dfs.replication=1")
 BUDGET_MIB = 64
 # Seconds. Only memory counts in the rows that use this, so they can afford to look often.
 CLOSE_WATCH = 0.005
-
-
-def job_command(row: str, source: str) -> tuple[str, ...]:
-    if row in BUILT_INS:
-        return ("job", "run", *BUILT_INS[row], "--input", source, "--output", OUTPUT, *ONE_REPLICA)
-    mapper, reducer = stream_commands(row)
-    programs = ("-mapper", mapper, "-reducer", reducer, "-numReduceTasks", str(CORES))
-    return ("job", "stream", *ONE_REPLICA, "-input", source, "-output", OUTPUT, *programs)
 
 
 def largest_new_process(work: Callable[[], object]) -> float:
@@ -41,16 +26,21 @@ def largest_new_process(work: Callable[[], object]) -> float:
 
 class Quern(System):
     name = "Quern"
-    rows = tuple(name for name, row in ROWS.items() if row not in FAULTS)
+    rows = tuple(ROWS)
 
     @functools.cached_property
     def cluster(self) -> Cluster:
         return self.services.enter_context(running(self.workspace, self.folder / "default"))
 
     def trials(self, row: Row) -> Iterator[Trial]:
-        if row.name == "locality":
-            yield from self.locality()
-            return
+        if row not in FAULTS and row.name != "locality":
+            return self.on_default_cluster(row)
+        # These rows start clusters of other shapes, and the default one must not count towards their figures.
+        self.services.close()
+        self.__dict__.pop("cluster", None)
+        return Faults(self.workspace, self.services).trials(row) if row in FAULTS else self.locality()
+
+    def on_default_cluster(self, row: Row) -> Iterator[Trial]:
         cluster = self.cluster
         load = self.load_driver(env=cluster.env)
         match row.name:
@@ -81,7 +71,12 @@ class Quern(System):
                 yield self.budget()
             case _:
                 command = job_command(row.name, cluster.store(row.input))
-                yield Trial(lambda: cluster.dfs(*command), cluster.remove, lambda: cluster.digest(row.name), warm_up=True)
+                yield Trial(
+                    lambda: cluster.dfs(*command),
+                    cluster.remove,
+                    lambda: cluster.digest(row.name),
+                    warm_up=True,
+                )
 
     def transfer_memory(self, share: float) -> Iterator[Trial]:
         source, copy = self.workspace.input("tera", share), self.folder / "copy"

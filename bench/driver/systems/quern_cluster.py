@@ -10,9 +10,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..workspace import Workspace, call
+from ..rows import GREP_PATTERN, USER_PATTERN
+from ..workspace import CORES, Workspace, call, stream_commands
 
 OUTPUT = "/output"
+BUILT_INS = {
+    "wordcount": ("wordcount",),
+    "tiny": ("wordcount",),
+    "sort": ("sort",),
+    "grep": ("grep", "--pattern", GREP_PATTERN),
+    "users": ("count", "--pattern", USER_PATTERN),
+}
+ONE_REPLICA = ("-D", "dfs.replication=1")
+
+
+def job_command(row: str, source: str) -> tuple[str, ...]:
+    if row in BUILT_INS:
+        return ("job", "run", *BUILT_INS[row], "--input", source, "--output", OUTPUT, *ONE_REPLICA)
+    mapper, reducer = stream_commands(row)
+    programs = ("-mapper", mapper, "-reducer", reducer, "-numReduceTasks", str(CORES))
+    return ("job", "stream", *ONE_REPLICA, "-input", source, "-output", OUTPUT, *programs)
 
 
 @dataclass(frozen=True)

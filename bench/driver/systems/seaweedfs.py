@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 
 from ..rows import Row
-from ..services import wait_until
 from ..trial import Trial, idle
 from ..workspace import CACHE, call
 from .base import CURL, System
@@ -22,7 +21,16 @@ class SeaweedFs(System):
     @classmethod
     def install(cls) -> None:
         if not WEED.exists():
-            call("micromamba", "create", "--yes", "--prefix", PREFIX, "--channel", "conda-forge", "seaweedfs=4.18")
+            call(
+                "micromamba",
+                "create",
+                "--yes",
+                "--prefix",
+                PREFIX,
+                "--channel",
+                "conda-forge",
+                "seaweedfs=4.18",
+            )
 
     def start(self) -> None:
         def weed(name: str, role: str, folder_flag: str, *flags: str) -> None:
@@ -33,9 +41,18 @@ class SeaweedFs(System):
         weed("master", "master", "-mdir", "-peers=none", "-telemetry=false", "-defaultReplication=002")
         for number in range(3):
             weed(f"volume{number}", "volume", "-dir", f"-master={MASTER}", f"-port={8080 + number}", "-max=100")
-        weed("filer", "filer", "-defaultStoreDir", f"-master={MASTER}", "-maxMB=64", "-defaultReplicaPlacement=002")
-        wait_until("three volume servers", lambda: "fid" in json.loads(call(*CURL, f"http://{MASTER}/dir/assign")))
-        wait_until("the filer", lambda: call(*CURL, "--upload-file", __file__, f"{FILER}/ready"))
+        weed(
+            "filer",
+            "filer",
+            "-defaultStoreDir",
+            f"-master={MASTER}",
+            "-maxMB=64",
+            "-defaultReplicaPlacement=002",
+        )
+        self.services.wait_until(
+            "three volume servers", lambda: "fid" in json.loads(call(*CURL, f"http://{MASTER}/dir/assign"))
+        )
+        self.services.wait_until("the filer", lambda: call(*CURL, "--upload-file", __file__, f"{FILER}/ready"))
 
     def trials(self, row: Row) -> Iterator[Trial]:
         url = f"{FILER}/words"
