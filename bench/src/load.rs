@@ -63,12 +63,15 @@ impl Load {
     }
 
     fn paths_of(&self, client: usize) -> impl Iterator<Item = String> {
-        (client..self.count).step_by(self.clients).map(|number| format!("{}/{}", self.directory, number % self.files))
+        (client..self.count)
+            .step_by(self.clients)
+            .map(|number| format!("{}/{}", self.directory, number % self.files))
     }
 
     fn on_threads(&self, mount: &Path) -> Result<Duration> {
         fs::create_dir_all(mount.join(&self.directory))?;
-        let work = |client| self.paths_of(client).try_for_each(|path| on_file(self.operation, &mount.join(path)));
+        let work =
+            |client| self.paths_of(client).try_for_each(|path| on_file(self.operation, &mount.join(path)));
         let start = Instant::now();
         std::thread::scope(|scope| {
             let threads: Vec<_> = (0..self.clients).map(|client| scope.spawn(move || work(client))).collect();
@@ -115,7 +118,9 @@ impl Target {
                     Operation::Create => (Method::PUT, Full::from(CONTENTS)),
                     _ => (Method::GET, Full::default()),
                 };
-                let response = http.request(Request::builder().method(method).uri(url.replace("{}", path)).body(body)?).await?;
+                let response = http
+                    .request(Request::builder().method(method).uri(url.replace("{}", path)).body(body)?)
+                    .await?;
                 let status = response.status();
                 let answer = response.into_body().collect().await?.to_bytes();
                 if !status.is_success() {

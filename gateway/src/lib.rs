@@ -1,1 +1,56 @@
-//! Quern's WebHDFS server and dashboard.
+//! Quern over plain HTTP: WebHDFS for Hadoop's clients.
+//!
+//! A gateway keeps nothing on disk and acts only with the token of its caller, so any number may run and
+//! any of them may answer any request.
+
+mod callers;
+mod peers;
+mod webhdfs;
+
+use std::sync::Arc;
+
+use axum::Router;
+use client::Client;
+use proto::rpc::Listener;
+use proto::{Host, Result};
+use tokio::sync::Semaphore;
+
+use crate::callers::Callers;
+use crate::peers::Peers;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Uploads in progress at once. Each holds up to 32 MiB until its replicas have synced it.
+    pub max_uploads: usize,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { max_uploads: 1024 }
+    }
+}
+
+/// What every handler shares.
+struct Gateway {
+    host: Host,
+    callers: Callers,
+    peers: Peers,
+    uploads: Semaphore,
+}
+
+/// Answers requests until the host shuts down.
+pub async fn serve(host: Host, listener: Listener, config: Config) -> Result<()> {
+    let own = Client::from_host(&host)?;
+    let gateway = Arc::new(Gateway {
+        callers: Callers::new(host.secret.clone(), own.clone()),
+        peers: Peers::new(host.server.clone(), own),
+        uploads: Semaphore::new(config.max_uploads),
+        host: host.clone(),
+    });
+    let routes = Router::from(host.routes(host.server.node.clone()).call(peers::identify))
+        .merge(webhdfs::router().with_state(gateway.clone()));
+    let announce = host.shutdown.run_until_cancelled(gateway.peers.announce());
+    let (served, _) = tokio::join!(listener.serve(routes, &host.shutdown), announce);
+    gateway.callers.close().await;
+    served
+}

@@ -41,7 +41,7 @@ impl Role {
 
             Self::MrWorker => listener.serve(host.routes(()), &host.shutdown).await,
 
-            Self::Gateway => listener.serve(host.routes(()), &host.shutdown).await,
+            Self::Gateway => gateway::serve(host, listener, gateway::Config::default()).await,
         }
     }
 }
