@@ -3,6 +3,7 @@
 mod client;
 pub mod data;
 pub mod glob;
+pub mod jobs;
 mod namespace;
 mod profile;
 mod session;

@@ -1,1 +1,72 @@
-//! Quern's task runner.
+//! Quern's task runner: takes orders from mr-master, runs attempts in child processes, and serves their
+//! map output and logs.
+//!
+//! A worker decides nothing and syncs nothing. All that it holds can be made again, so it starts each life
+//! empty, apart from logs and the output kept for `--incremental`. [`proto::worker`] has the protocol.
+
+mod accounts;
+mod attempt;
+mod config;
+mod disk;
+mod job;
+mod kept;
+mod ledger;
+mod limits;
+mod link;
+mod logs;
+mod process;
+mod runner;
+mod shipped;
+mod shuffle;
+mod worker;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use client::Client;
+use client::jobs::Locator;
+use proto::rpc::Listener;
+use proto::worker::ReadLog;
+use proto::{Address, Host, Result};
+
+pub use self::config::Config;
+pub use self::process::guard;
+use self::worker::Worker;
+
+/// Works for the cluster's active mr-master until `host` is shut down.
+pub async fn serve(host: Host, listener: Listener, config: Config) -> Result<()> {
+    let client = Client::from_host(&host)?;
+    let kept = host.dir.join("kept");
+    let worker = Worker::new(host, config, Some(client.clone()), kept)?;
+    work(worker, listener, Locator::Cluster(client)).await
+}
+
+/// As [`serve`], on this machine's files, for `--local`. `kept` holds output for later `--incremental` runs.
+pub async fn serve_local(
+    host: Host,
+    listener: Listener,
+    config: Config,
+    master: Address,
+    kept: PathBuf,
+) -> Result<()> {
+    work(Worker::new(host, config, None, kept)?, listener, Locator::Fixed(master)).await
+}
+
+async fn work(worker: Arc<Worker>, listener: Listener, master: Locator) -> Result<()> {
+    let shutdown = &worker.host.shutdown;
+    let routes =
+        worker.host.routes(worker.clone()).download(shuffle::fetch).call(
+            |worker: Arc<Worker>, caller, request: ReadLog| async move {
+                worker.logs.read(&caller, request).await
+            },
+        );
+    let serving = async {
+        let _stop_working_too = shutdown.clone().drop_guard();
+        listener.serve(routes, shutdown).await
+    };
+    let working = async {
+        shutdown.run_until_cancelled(link::maintain(&worker, &master)).await;
+        worker.end_all_jobs().await;
+    };
+    tokio::join!(serving, working).0
+}

@@ -5,7 +5,7 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use crate::job::JobId;
+use crate::job::{JobId, JobState};
 use crate::{Address, ChunkId};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -81,6 +81,10 @@ pub enum Error {
     OutputTaken { path: String, job: JobId },
     #[error("the worker's session with mr-master has ended; it must register again")]
     WorkerSessionEnded,
+    #[error("no mr-master is answering ({cause}); check `dfs status`")]
+    NoScheduler { cause: String },
+    #[error("{job} {state}: {cause}")]
+    JobUnsuccessful { job: JobId, state: JobState, cause: String },
 
     // This machine.
     #[error("no cluster is known; start one with `dfs up`, or use `dfs login` or DFS_CLUSTER and DFS_TOKEN")]

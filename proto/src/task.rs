@@ -154,6 +154,11 @@ pub struct Skipping {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TaskSpace {
     pub node: String,
+    pub rack: String,
+    /// Where it differs from the token for storage, as when a reduce is replayed outside the cluster.
+    pub shuffle_token: Option<Token>,
+    /// The [`crate::worker::Source::id`] of this worker, whose map output a reduce can read in place.
+    pub source: u64,
     /// The working directory, which holds the shipped files.
     pub work_dir: PathBuf,
     /// An empty directory for spills, removed after the attempt.

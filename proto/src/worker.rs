@@ -153,6 +153,9 @@ pub struct FetchSegments {
     pub source: u64,
     pub partition: u32,
     pub cursor: u32,
+    /// For a reduce on this very worker. Each header is then followed only by the segment's offset, as a
+    /// little-endian `u64`, in the file `MAP_ATTEMPT` beside [`crate::task::TaskSpace::map_output`].
+    pub in_place: bool,
 }
 download!(FetchSegments, "/shuffle/fetch", User, Duration::from_secs(5));
 

@@ -23,6 +23,8 @@ pub mod keys {
     pub const REDUCE_MEMORY_MB: &str = "mapreduce.reduce.memory.mb";
     pub const SCRATCH_MB: &str = "quern.task.scratch.mb";
     pub const SKIP_BAD_RECORDS: &str = "quern.skip.bad.records";
+    /// Tries the job on this many records.
+    pub const SAMPLE: &str = "quern.sample.records";
     pub const REPLICATION: &str = "dfs.replication";
 }
 
