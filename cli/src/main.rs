@@ -2,6 +2,7 @@
 
 mod cluster;
 mod connect;
+mod job;
 mod manual;
 mod output;
 
@@ -28,11 +29,20 @@ struct Cli {
 enum Command {
     #[command(flatten)]
     Cluster(cluster::Command),
+    /// Run MapReduce jobs, and look at them afterwards
+    #[command(subcommand)]
+    Job(job::Command),
+    /// Tell which job made an output, and whether its inputs have changed since
+    Why(job::why::Args),
     #[command(flatten)]
     Manual(manual::Command),
 }
 
 fn main() -> ExitCode {
+    // On every job's path, and needs neither the parser nor a runtime.
+    if std::env::args_os().nth(1).is_some_and(|word| word == "guard") {
+        return mr_worker::guard(std::env::args_os().skip(2));
+    }
     let outcome = match Cli::try_parse() {
         Ok(cli) => run(cli),
         Err(usage) => return output::usage(&usage),
@@ -67,6 +77,8 @@ fn run(cli: Cli) -> Result<ExitCode> {
 async fn dispatch(command: Command, cluster: &Cluster) -> Result<ExitCode> {
     match command {
         Command::Cluster(command) => cluster::run(command, cluster).await,
+        Command::Job(command) => job::run(command, cluster).await,
+        Command::Why(args) => job::why::run(args, cluster).await,
         Command::Manual(command) => manual::run(command, Cli::command()),
     }
 }

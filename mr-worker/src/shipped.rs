@@ -74,7 +74,10 @@ impl Fetcher {
                 LocalStorage.lookup(&path.to_string_lossy().parse()?, true).await?.into()
             }
             _ => {
-                return Err(Error::invalid(format!("shipped file {name}"), "it is not in this job's storage"));
+                return Err(Error::invalid(
+                    format!("shipped file {name}"),
+                    "it is not in this job's storage",
+                ));
             }
         };
         Ok(self.storage().read(&file, 0..file.length))

@@ -39,7 +39,16 @@ impl Role {
 
             Self::MrMaster => mr_master::serve(host, listener, mr_master::Config::default()).await,
 
-            Self::MrWorker => listener.serve(host.routes(()), &host.shutdown).await,
+            Self::MrWorker => {
+                let config = mr_worker::Config {
+                    slots: settings.slots,
+                    memory: settings.memory.as_ref().map(|size| size.value),
+                    scratch_limit: settings.scratch.as_ref().map(|size| size.value),
+                    isolate_users: host.secret.uses_tls(),
+                    ..Default::default()
+                };
+                mr_worker::serve(host, listener, config).await
+            }
 
             Self::Gateway => gateway::serve(host, listener, gateway::Config::default()).await,
         }
