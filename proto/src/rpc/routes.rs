@@ -165,7 +165,11 @@ fn head_of(headers: &HeaderMap) -> Result<Vec<u8>> {
 }
 
 fn refuse(error: Error) -> Response {
-    let status = match &error {
+    (status_of(&error), encode(&error)).into_response()
+}
+
+pub fn status_of(error: &Error) -> StatusCode {
+    match error {
         Error::BadToken(_) => StatusCode::UNAUTHORIZED,
         Error::Forbidden { .. } | Error::BadGrant => StatusCode::FORBIDDEN,
         Error::Invalid { .. } | Error::OverLimit { .. } | Error::Incompatible { .. } => {
@@ -173,6 +177,5 @@ fn refuse(error: Error) -> Response {
         }
         error if error.is_transient() => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::CONFLICT,
-    };
-    (status, encode(&error)).into_response()
+    }
 }
