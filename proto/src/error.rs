@@ -45,6 +45,8 @@ pub enum Error {
     // The namespace.
     #[error("`{path}': {fault}")]
     Path { path: String, fault: PathFault },
+    #[error("the pattern `{pattern}' matches 0 files")]
+    NoMatch { pattern: String },
     #[error("the session with the master expired, so the outcome of the last change is unknown")]
     SessionExpired,
     #[error("the lease was lost to another writer or has expired")]

@@ -66,7 +66,7 @@ impl Cutter {
         // How many bytes at the start of `rest` are only there to be looked back at.
         let mut context = 0;
         if let Some(after) = self.window.after {
-            let skipped = self.skip_to_first_record(framing, after)?;
+            let skipped = self.skip_to_record_after(framing, after)?;
             self.window.after = None;
             // So near its end, the window needs the skipped delimiter to see what the next one sees.
             if let (Framing::Delimited(delimiter), Some(through)) = (framing, self.window.through)
@@ -89,8 +89,9 @@ impl Cutter {
         Ok((run.len() > context).then(|| (offset, run.slice(context..))))
     }
 
-    fn skip_to_first_record(&mut self, framing: Framing, after: u64) -> io::Result<Bytes> {
-        let first_needed = self.window.first_needed(framing);
+    /// Moves to the first record that starts after the offset `after`, and returns what it passed.
+    pub fn skip_to_record_after(&mut self, framing: Framing, after: u64) -> io::Result<Bytes> {
+        let first_needed = after - framing.lookbehind(after);
         while self.offset < first_needed && self.refill()? {
             let count = self.rest.len().min((first_needed - self.offset) as usize);
             self.rest.advance(count);

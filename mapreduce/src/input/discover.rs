@@ -21,7 +21,7 @@ pub(super) async fn files(storage: &dyn Storage, pattern: &str) -> Result<Vec<St
         found.entries.retain(|entry| !is_hidden(entry.path.name()) || last_name == Some(entry.path.name()));
     }
     if found.entries.is_empty() {
-        let no_match = Error::invalid(format!("input pattern {pattern}"), "it matches 0 files");
+        let no_match = Error::NoMatch { pattern: pattern.into() };
         return Err(if found.literal { PathFault::NotFound.at(pattern) } else { no_match });
     }
     let trees = stream::iter(found.entries).map(|entry| files_under(storage, entry));

@@ -10,6 +10,7 @@ mod cutter;
 mod discover;
 mod format;
 mod framing;
+mod identity;
 mod lines;
 mod plan;
 mod reader;

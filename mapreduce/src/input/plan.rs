@@ -19,13 +19,15 @@ use tokio::runtime::Handle;
 
 use super::cutter::Window;
 use super::framing::Framing;
-use super::{InputFormat, Piece, Split, SplitReader, discover, source};
+use super::{InputFormat, Piece, Split, SplitReader, discover, identity, source};
 use crate::codec::Codec;
 
 /// The size of a pack of small files, and of a local file's splits: the usual chunk.
 const FULL_SPLIT: u64 = 64 * MIB;
 /// Below this many bytes, a second task takes longer to start than it saves.
 const LEAST_WORTH_A_TASK: u64 = MIB;
+/// The mean size of a pack when map output is cached. One changed file makes its pack run again.
+const CACHED_PACK: u64 = 8 * MIB;
 /// The smallest chunk size that a cluster can have. Shorter extents are merged.
 const SMALLEST_CHUNK: u64 = 64 * KIB;
 /// What opening a file costs, in bytes that could have been read meanwhile.
@@ -120,7 +122,7 @@ pub async fn plan(storage: Arc<dyn Storage>, inputs: &[Input], options: &PlanOpt
         let cuts: Vec<_> = files.into_iter().map(|file| cut(&storage, file, &input.format, &sizer)).collect();
         let pieces = stream::iter(cuts).buffered(REQUESTS_AT_ONCE).try_concat().await?;
         let groups = if options.pack && !matches!(input.format, InputFormat::NLines(_)) {
-            pack(pieces, sizer.pack_size())
+            pack(pieces, sizer.pack_size(), options.cache_salt.is_some())
         } else {
             pieces.into_iter().map(|piece| vec![piece]).collect()
         };
@@ -129,6 +131,9 @@ pub async fn plan(storage: Arc<dyn Storage>, inputs: &[Input], options: &PlanOpt
     check_count(planned.splits.len())?;
     if !options.pack {
         planned.splits.sort_by_key(|split| Reverse(split.stored_bytes()));
+    }
+    if let Some(salt) = options.cache_salt {
+        planned.splits = identity::assign_cache_keys(&storage, planned.splits, salt).await?;
     }
     Ok(planned)
 }
@@ -152,6 +157,9 @@ struct Sizer<'a> {
 
 impl Sizer<'_> {
     fn pack_size(&self) -> u64 {
+        if self.options.cache_salt.is_some() {
+            return self.options.split_size.unwrap_or(CACHED_PACK);
+        }
         let for_maps = self.options.maps.map(|maps| self.total_cost.div_ceil(maps));
         let for_slots =
             self.total_cost.div_ceil(self.options.slots.max(1)).clamp(LEAST_WORTH_A_TASK, FULL_SPLIT);
@@ -269,19 +277,29 @@ async fn line_windows(storage: Arc<dyn Storage>, file: StoredFile, lines: u64) -
 }
 
 /// Groups neighbouring whole files until each group costs `size`.
-fn pack(pieces: Vec<Piece>, size: u64) -> Vec<Vec<Piece>> {
+///
+/// With `stable`, a group instead ends after a file that the hash of its path picks, so that
+/// adding or removing a file leaves all but one or two groups as they were.
+fn pack(pieces: Vec<Piece>, size: u64, stable: bool) -> Vec<Vec<Piece>> {
     let mut groups: Vec<Vec<Piece>> = Vec::new();
     let mut room = 0;
     for piece in pieces {
         let cost = if piece.sequential { cost(&piece.file) } else { u64::MAX };
+        let is_picked = stable && path_hash(&piece) % size < cost;
         match groups.last_mut() {
             Some(group) if room > 0 && cost < size => group.push(piece),
             _ => {
                 groups.push(vec![piece]);
-                room = size;
+                room = if stable { size.saturating_mul(4) } else { size };
             }
         }
-        room = room.saturating_sub(cost);
+        room = if is_picked { 0 } else { room.saturating_sub(cost) };
     }
     groups
+}
+
+fn path_hash(piece: &Piece) -> u64 {
+    let mut head = [0; 8];
+    blake3::Hasher::new().update(piece.path().as_bytes()).finalize_xof().fill(&mut head);
+    u64::from_le_bytes(head)
 }

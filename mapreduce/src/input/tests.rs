@@ -295,3 +295,32 @@ fn a_sample_of_sorted_input_covers_its_range() {
         assert!((&b"49000"[..]..&b"51000"[..]).contains(&values[values.len() / 2]));
     }
 }
+
+#[test]
+fn cached_packs_outlast_a_new_file_and_notice_a_changed_one() {
+    let files = Files::new(&[]);
+    let write = |name: &str, contents: &str, seconds| {
+        let path = files.dir.path().join(name);
+        fs::write(&path, contents).unwrap();
+        let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(seconds);
+        fs::File::open(path).unwrap().set_modified(time).unwrap();
+    };
+    let keys = |salt| {
+        let options = PlanOptions {
+            split_size: Some(40_000),
+            pack: true,
+            cache_salt: Some([salt; 32]),
+            ..Default::default()
+        };
+        let splits = files.plan("", InputFormat::Lines, options).unwrap();
+        splits.iter().map(|split| split.cache_key.unwrap()).collect::<std::collections::HashSet<_>>()
+    };
+    (100..700).for_each(|name| write(&name.to_string(), "old\n", 1));
+    let before = keys(0);
+    assert!(before.len() > 30 && keys(1).is_disjoint(&before));
+    write("000", "new\n", 1);
+    let after = keys(0);
+    assert!(after.intersection(&before).count() > before.len() * 3 / 4);
+    write("400", "odd\n", 2);
+    assert_eq!(keys(0).difference(&after).count(), 1);
+}
