@@ -12,14 +12,22 @@ export const session = {
   end: () => localStorage.removeItem(TOKEN),
 };
 
-export const url = (route, query = {}) =>
-  `/api/${route}?${new URLSearchParams(Object.entries(query).filter(([, value]) => value !== undefined))}`;
+const withQuery = (path, query = {}) =>
+  `${path}?${new URLSearchParams(Object.entries(query).filter(([, value]) => value !== undefined))}`;
 
-export async function request(route, query, options) {
+export const encodePath = (path) => path.split("/").map(encodeURIComponent).join("/");
+
+// WebHDFS's second step, which carries the bytes. The first would send us to another origin.
+export const contents = (op, path, query) => withQuery(`/webhdfs/v1${encodePath(path)}`, { op, data: true, ...query });
+
+export async function send(url, options) {
   const headers = { authorization: `Bearer ${encodeURIComponent(session.token)}` };
-  const response = await fetch(url(route, query), { ...options, headers });
+  const response = await fetch(url, { ...options, headers });
   if (response.ok) return response;
-  throw new (response.status === 401 ? SignedOut : Error)(await response.text());
+  const fromWebHdfs = response.headers.get("content-type") === "application/json";
+  const message = fromWebHdfs ? (await response.json()).RemoteException.message : await response.text();
+  throw new (response.status === 401 ? SignedOut : Error)(message);
 }
 
-export const get = async (route, query) => (await request(route, query)).json();
+export const get = async (route, query) => (await send(withQuery(`/api/${route}`, query))).json();
+export const post = async (route, query) => (await send(withQuery(`/api/${route}`, query), { method: "POST" })).json();

@@ -1,13 +1,12 @@
 // The file browser: listings, previews, each chunk's replicas, upload and download.
 
-import { get, request, url } from "./api.js";
+import { contents, encodePath, get, post, send } from "./api.js";
 import { badge, card, count, dim, fill, h, size, table, time } from "./dom.js";
 
 // More rows than this say nothing new, and make the page slow.
 const SHOWN_CHUNKS = 1000;
 
-export const fileLink = (path, text = path) =>
-  h("a", { href: `#/files${path.split("/").map(encodeURIComponent).join("/")}` }, text);
+export const fileLink = (path, text = path) => h("a", { href: `#/files${encodePath(path)}` }, text);
 
 export async function filesView(main, page, path) {
   const entry = await get("entry", { path: path || "/" });
@@ -32,7 +31,7 @@ async function directoryView(main, page, { path, status }) {
   const upload = async () => {
     for (const file of [...picker.files]) {
       note.textContent = `Uploading ${file.name}…`;
-      await request("contents", { path: `${path}/${file.name}` }, { method: "PUT", body: file }).finally(() => {
+      await send(contents("CREATE", `${path.replace(/\/$/, "")}/${file.name}`), { method: "PUT", body: file }).finally(() => {
         note.textContent = picker.value = "";
       });
       note.textContent = `Uploaded ${file.name}`;
@@ -54,8 +53,8 @@ function entryRow({ path, status }) {
 
 async function fileView(main, page, { path, status, chunks }) {
   const download = async () => {
-    const ticket = await (await request("ticket", {}, { method: "POST" })).json();
-    h("a", { href: url("download", { path, ticket }), download: path.split("/").pop() }).click();
+    const ticket = await post("ticket");
+    h("a", { href: contents("OPEN", path, { delegation: ticket }), download: path.split("/").pop() }).click();
   };
   const chunkRow = ({ id, offset, length, replicas }) =>
     [id, count(offset), size(length), replicas.length ? replicas.map(({ node, rack }) => `${node} (${rack})`).join(", ") : badge("missing", "bad")];
@@ -67,6 +66,6 @@ async function fileView(main, page, { path, status, chunks }) {
     card("Preview", preview),
     card(`Chunks (${count(chunks.length)})`, table(["Chunk", "#Offset", "#Length", "Replicas"], chunks.slice(0, SHOWN_CHUNKS).map(chunkRow))),
   );
-  const start = await (await request("contents", { path, length: 32 * 1024 })).text();
+  const start = await (await send(contents("OPEN", path, { length: 32 * 1024 }))).text();
   preview.textContent = start.includes("\0") ? "This is a binary file." : start;
 }

@@ -1,6 +1,6 @@
 // One job: its progress, timeline, logs, explanation and counters.
 
-import { get, request } from "./api.js";
+import { get, post } from "./api.js";
 import { bar, card, count, dim, duration, fill, h, refresh, size, table, tile, time } from "./dom.js";
 import { fileLink } from "./files.js";
 import { stateBadge } from "./jobs.js";
@@ -16,7 +16,7 @@ export function jobView(main, page, job) {
   page.poll(1000, async () => {
     const report = await get("job", { job });
     const ended = !["queued", "running"].includes(report.state);
-    const kill = () => confirm(`Kill ${job}?`) && page.attempt(() => request("kill", { job }, { method: "POST" }));
+    const kill = () => confirm(`Kill ${job}?`) && page.attempt(() => post("kill", { job }));
     refresh(summary, heading(report, !ended && kill), failure(report.failure), tiles(report));
 
     attempts = await fetchAttempts(job, ended ? [] : attempts);

@@ -1,9 +1,11 @@
-//! Quern over plain HTTP: WebHDFS for Hadoop's clients.
+//! Quern over plain HTTP: WebHDFS for Hadoop's clients, a dashboard for people, and metrics for monitors.
 //!
 //! A gateway keeps nothing on disk and acts only with the token of its caller, so any number may run and
 //! any of them may answer any request.
 
 mod callers;
+mod dashboard;
+mod metrics;
 mod peers;
 mod webhdfs;
 
@@ -43,14 +45,15 @@ pub async fn serve(host: Host, listener: Listener, config: Config) -> Result<()>
     let own = Client::from_host(&host)?;
     let gateway = Arc::new(Gateway {
         callers: Callers::new(host.secret.clone(), own.clone()),
-        peers: Peers::new(host.server.clone(), own),
+        peers: Peers::new(host.server.clone(), own.clone()),
         uploads: Semaphore::new(config.max_uploads),
         host: host.clone(),
     });
     let routes = Router::from(host.routes(host.server.node.clone()).call(peers::identify))
-        .merge(webhdfs::router().with_state(gateway.clone()));
+        .merge(webhdfs::router().merge(dashboard::router()).with_state(gateway.clone()));
     let announce = host.shutdown.run_until_cancelled(gateway.peers.announce());
-    let (served, _) = tokio::join!(listener.serve(routes, &host.shutdown), announce);
+    let measure = host.shutdown.run_until_cancelled(metrics::keep_current(own));
+    let (served, ..) = tokio::join!(listener.serve(routes, &host.shutdown), announce, measure);
     gateway.callers.close().await;
     served
 }

@@ -6,9 +6,9 @@ use std::ops::{Range, RangeInclusive};
 use std::time::{Duration, Instant};
 
 use client::{Client, Profile};
-use proto::auth::Secret;
+use proto::auth::{Claims, Secret};
 use proto::rpc::{Leader, Transport};
-use proto::units::{GIB, KIB};
+use proto::units::{self, GIB, KIB, Millis};
 use proto::{Error, IoContext, Result};
 use serde::{Deserialize, Serialize};
 use tokio::process::Child;
@@ -28,6 +28,8 @@ const PORTS: Range<u16> = 10_000..32_000;
 const PORT_PATIENCE: Duration = Duration::from_secs(1);
 /// Covers a master that is loading a large namespace on a busy machine.
 const START_PATIENCE: Duration = Duration::from_secs(60);
+/// The dashboard's link stays in terminals and logs, so it signs in for a working day and no longer.
+const LINK_LIFETIME: Millis = 12 * 60 * 60 * 1000;
 
 /// Saved, so that a later bare `dfs up` keeps them.
 #[derive(Default, clap::Args, Serialize, Deserialize)]
@@ -123,6 +125,11 @@ pub async fn run(args: Args) -> Result<()> {
     }
     let (nodes, seconds) = (options.nodes(), began.elapsed().as_secs_f32());
     note!("The cluster is up: {nodes} node{}, ready in {seconds:.2} s.", if nodes == 1 { "" } else { "s" });
+    if let Some(gateway) = members.iter().find(|member| member.role == Role::Gateway) {
+        // The token follows the `#`, which a browser never sends anywhere.
+        let visitor = Claims { expires: Some(units::now() + LINK_LIFETIME), ..client.claims().clone() };
+        note!("Dashboard: http://{}/#token={}", gateway.address()?, secret.issue(&visitor).reveal());
+    }
     Ok(())
 }
 
@@ -248,8 +255,8 @@ async fn watch_over(members: &[Member], children: &mut [Option<Child>], secret: 
 fn save_profile(members: &[Member], secret: &Secret) -> Result<Profile> {
     let home = client::home_dir()?;
     let saved = Profile::load(&home)?.map(|profile| profile.token);
-    let saved = saved
-        .filter(|token| secret.verify(token.reveal(), proto::units::now()).is_ok_and(|who| who.is_admin()));
+    let saved =
+        saved.filter(|token| secret.verify(token.reveal(), units::now()).is_ok_and(|who| who.is_admin()));
     let masters = members.iter().filter(|member| member.role == Role::DfsMaster).map(Member::address);
     let profile = Profile {
         masters: masters.collect::<Result<_>>()?,

@@ -11,8 +11,18 @@ macro_rules! assets {
     };
 }
 
-const ASSETS: &[(&str, &str)] =
-    assets!["icon.svg", "style.css", "app.js", "api.js", "dom.js", "cluster.js", "files.js", "jobs.js", "job.js", "timeline.js"];
+const ASSETS: &[(&str, &str)] = assets![
+    "icon.svg",
+    "style.css",
+    "app.js",
+    "api.js",
+    "dom.js",
+    "cluster.js",
+    "files.js",
+    "jobs.js",
+    "job.js",
+    "timeline.js"
+];
 
 pub(super) async fn page() -> Html<&'static str> {
     Html(include_str!("../../assets/index.html"))

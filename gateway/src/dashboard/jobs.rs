@@ -34,7 +34,10 @@ pub(super) struct Bar {
     end: Option<u64>,
 }
 
-pub(super) async fn list(Caller(client): Caller, Query(page): Query<ListJobs>) -> Result<Json<Vec<JobReport>>> {
+pub(super) async fn list(
+    Caller(client): Caller,
+    Query(page): Query<ListJobs>,
+) -> Result<Json<Vec<JobReport>>> {
     Ok(Json(Jobs::new(&client).call(&page).await?))
 }
 
@@ -50,9 +53,14 @@ pub(super) async fn kill(Caller(client): Caller, Query(which): Query<Which>) -> 
     Ok(Json(Jobs::new(&client).kill(which.job).await?))
 }
 
-pub(super) async fn attempts(Caller(client): Caller, Query(Which { job, offset, .. }): Query<Which>) -> Result<Json<Vec<Bar>>> {
+pub(super) async fn attempts(
+    Caller(client): Caller,
+    Query(Which { job, offset, .. }): Query<Which>,
+) -> Result<Json<Vec<Bar>>> {
     let page = ListAttempts { job, task: None, failed_only: false, offset, limit: ListAttempts::MAX_LIMIT };
-    let bar = |AttemptReport { id, node, state, locality, backup, started_ms: start, ended_ms: end, .. }| {
+    let bar = |AttemptReport {
+                   id, node, state, locality, backup, started_ms: start, ended_ms: end, ..
+               }| {
         Bar { task: id.task.to_string(), number: id.number, node, state, locality, backup, start, end }
     };
     Ok(Json(Jobs::new(&client).call(&page).await?.into_iter().map(bar).collect()))
@@ -62,7 +70,11 @@ pub(super) async fn attempts(Caller(client): Caller, Query(Which { job, offset, 
 pub(super) async fn attempt(Caller(client): Caller, Query(which): Query<Which>) -> Result<Json<Value>> {
     let jobs = Jobs::new(&client);
     let task = which.task.parse().map_err(|error| Error::invalid("task", error))?;
-    let report = jobs.attempts(which.job, Some(task), false).await?.into_iter().find(|attempt| attempt.id.number == which.number);
+    let report = jobs
+        .attempts(which.job, Some(task), false)
+        .await?
+        .into_iter()
+        .find(|attempt| attempt.id.number == which.number);
     let report = report.ok_or_else(|| Error::invalid("attempt", "the job has no such attempt"))?;
     let log = whole_log(&jobs, &report).await.unwrap_or_else(|error| format!("[{error}]"));
     Ok(Json(json!({ "report": report, "log": log })))

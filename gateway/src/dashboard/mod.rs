@@ -11,9 +11,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::FromRequestParts;
-use axum::http::header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_SECURITY_POLICY, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS};
-use axum::http::request::Parts;
 use axum::http::HeaderValue;
+use axum::http::header::{
+    AUTHORIZATION, CACHE_CONTROL, CONTENT_SECURITY_POLICY, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
+};
+use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
@@ -38,9 +40,7 @@ pub(crate) fn router() -> Router<Arc<Gateway>> {
         .route("/api/cluster", get(cluster))
         .route("/api/entry", get(files::entry))
         .route("/api/list", get(files::list))
-        .route("/api/contents", get(files::read).put(files::write))
         .route("/api/ticket", post(files::ticket))
-        .route("/api/download", get(files::download))
         .route("/api/jobs", get(jobs::list))
         .route("/api/job", get(jobs::report))
         .route("/api/attempts", get(jobs::attempts))
@@ -75,7 +75,9 @@ impl FromRequestParts<Arc<Gateway>> for Caller {
 
     async fn from_request_parts(request: &mut Parts, gateway: &Arc<Gateway>) -> Result<Self> {
         let header = request.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok());
-        let token = header.and_then(|value| value.strip_prefix("Bearer ")).ok_or(Error::BadToken(TokenFault::Missing))?;
+        let token = header
+            .and_then(|value| value.strip_prefix("Bearer "))
+            .ok_or(Error::BadToken(TokenFault::Missing))?;
         Ok(Self(gateway.callers.client(token)?))
     }
 }
@@ -93,7 +95,6 @@ impl From<Error> for Refusal {
 
 impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-
         (proto::rpc::status_of(&self.0), self.0.to_string()).into_response()
     }
 }
