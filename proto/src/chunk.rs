@@ -65,7 +65,7 @@ pub struct Written {
 
 impl Writable {
     pub fn permit(&self) -> Permit {
-        Permit { chunk: self.chunk, version: self.version, grant: self.grant }
+        Permit { chunk: self.chunk, version: self.version, committed: self.offset, grant: self.grant }
     }
 
     /// What to tell the master once the whole chain has synced `length` bytes.
@@ -80,6 +80,8 @@ impl Writable {
 pub struct Permit {
     pub chunk: ChunkId,
     pub version: u32,
+    /// Bytes that every replica must hold already.
+    pub committed: u64,
     pub grant: Grant,
 }
 

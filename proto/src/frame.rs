@@ -140,6 +140,13 @@ impl Frame {
         stored.check(offset, &blocks).map(|_| frame)
     }
 
+    /// Adds the frame that comes next.
+    pub fn extend(&mut self, next: Self) {
+        self.sums.extend(&next.sums);
+        self.parts.extend(next.parts);
+        assert!(self.len() <= MAX_FRAME as u64, "a frame is within its limit");
+    }
+
     pub fn sums(&self) -> &Sums {
         &self.sums
     }

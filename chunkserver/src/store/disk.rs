@@ -1,12 +1,12 @@
 //! What the store needs of a disk, and a directory that provides it.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{self, IoSliceMut};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use proto::durable;
+use proto::{Error, Result, durable};
 use rustix::io::{ReadWriteFlags, preadv2};
 
 /// A flat set of files. Nothing is durable until it is synced: neither bytes nor names.
@@ -49,26 +49,38 @@ pub struct Room {
 }
 
 /// A directory of a real file system.
-pub struct Directory(PathBuf);
+pub struct Directory {
+    path: PathBuf,
+    /// Locked, to keep a second server out. A directory that cannot be opened counts as a failed disk.
+    claim: io::Result<File>,
+}
 
 impl Directory {
-    pub fn new(path: PathBuf) -> Self {
-        Self(path)
+    /// Makes the directory if need be. Fails only if it is in use.
+    pub fn claim(path: PathBuf) -> Result<Self> {
+        let claim = durable::create_dir(&path).map_err(io::Error::from).and_then(|()| File::open(&path));
+        if claim.as_ref().is_ok_and(|dir| matches!(dir.try_lock(), Err(TryLockError::WouldBlock))) {
+            return Err(Error::invalid(
+                format_args!("disk {}", path.display()),
+                "a chunkserver is already using it",
+            ));
+        }
+        Ok(Self { path, claim })
     }
 
     fn open_with(&self, name: &str, options: &mut OpenOptions) -> io::Result<Arc<dyn DiskFile>> {
-        Ok(Arc::new(options.read(true).write(true).open(self.0.join(name))?))
+        Ok(Arc::new(options.read(true).write(true).open(self.path.join(name))?))
     }
 }
 
 impl Disk for Directory {
     fn label(&self) -> String {
-        self.0.display().to_string()
+        self.path.display().to_string()
     }
 
     fn list(&self) -> io::Result<Vec<String>> {
-        durable::create_dir(&self.0)?;
-        fs::read_dir(&self.0)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+        self.claim.as_ref().map_err(|error| io::Error::new(error.kind(), error.to_string()))?;
+        fs::read_dir(&self.path)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
     }
 
     fn create(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
@@ -80,32 +92,32 @@ impl Disk for Directory {
     }
 
     fn read(&self, name: &str) -> io::Result<Vec<u8>> {
-        fs::read(self.0.join(name))
+        fs::read(self.path.join(name))
     }
 
     fn replace(&self, name: &str, contents: &[u8]) -> io::Result<()> {
-        Ok(durable::replace(&self.0.join(name), contents)?)
+        Ok(durable::replace(&self.path.join(name), contents)?)
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        fs::remove_file(self.0.join(name))
+        fs::remove_file(self.path.join(name))
     }
 
     fn sync_names(&self) -> io::Result<()> {
-        Ok(durable::sync_dir(&self.0)?)
+        Ok(durable::sync_dir(&self.path)?)
     }
 
     fn size(&self, name: &str) -> io::Result<u64> {
-        Ok(fs::metadata(self.0.join(name))?.len())
+        Ok(fs::metadata(self.path.join(name))?.len())
     }
 
     fn room(&self) -> io::Result<Room> {
-        let stat = rustix::fs::statvfs(&self.0)?;
+        let stat = rustix::fs::statvfs(&self.path)?;
         Ok(Room { total: stat.f_blocks * stat.f_frsize, free: stat.f_bavail * stat.f_frsize })
     }
 
     fn share(&self, name: &str) -> io::Result<File> {
-        File::open(self.0.join(name))
+        File::open(self.path.join(name))
     }
 }
 

@@ -117,6 +117,10 @@ impl Index {
         }
     }
 
+    pub fn count(&self) -> usize {
+        self.places.len()
+    }
+
     pub fn chunks_after(&self, after: Option<ChunkId>) -> impl Iterator<Item = ChunkId> {
         let start = after.map_or(Bound::Unbounded, Bound::Excluded);
         self.places.range((start, Bound::Unbounded)).map(|(chunk, _)| *chunk)

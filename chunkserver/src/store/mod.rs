@@ -75,10 +75,14 @@ impl Store {
     pub fn open(disks: Vec<Arc<dyn Disk>>, limits: Limits) -> Result<Self> {
         let shelf = |disk| Shelf { volume: Arc::new(Volume::new(disk, limits)), open_pack: Mutex::default() };
         let store = Self { shelves: disks.into_iter().map(shelf).collect(), ..Self::default() };
-        *store.authority.lock() = store.working_volumes().try_fold(None, |known, on| identity::newest(known, on))?;
+        *store.authority.lock() =
+            store.working_volumes().try_fold(None, |known, on| identity::newest(known, on))?;
         store.working_volumes().try_for_each(|volume| store.recover(volume))?;
         if store.working_volumes().next().is_none() {
-            return Err(Error::invalid("disks", format_args!("none of {:?} can be used", store.failed_disks())));
+            return Err(Error::invalid(
+                "disks",
+                format_args!("none of {:?} can be used", store.failed_disks()),
+            ));
         }
         store.take_changes();
         Ok(store)
@@ -97,7 +101,8 @@ impl Store {
         let first = self.next_shelf.fetch_add(1, Relaxed) % self.shelves.len();
         let in_turn = self.shelves[first..].iter().chain(&self.shelves[..first]);
         let rooms = in_turn.rev().map(|shelf| (shelf, shelf.volume.space().available));
-        let best = rooms.filter(|(_, room)| *room >= bytes.max(1)).max_by_key(|(_, room)| AMPLE_ROOM.min(*room));
+        let best =
+            rooms.filter(|(_, room)| *room >= bytes.max(1)).max_by_key(|(_, room)| AMPLE_ROOM.min(*room));
         best.map(|(shelf, _)| shelf).ok_or(Error::DiskFull)
     }
 
@@ -137,7 +142,17 @@ impl Store {
     }
 
     fn find(&self, chunk: ChunkId, length: u64) -> Result<Place> {
-        self.index.lock().get(chunk).filter(|place| place.length() >= length).cloned().ok_or(Error::NoReplica(chunk))
+        self.index
+            .lock()
+            .get(chunk)
+            .filter(|place| place.length() >= length)
+            .cloned()
+            .ok_or(Error::NoReplica(chunk))
+    }
+
+    /// Fails unless there is a replica of `length` bytes or more.
+    pub fn require(&self, chunk: ChunkId, length: u64) -> Result<()> {
+        self.find(chunk, length).map(drop)
     }
 
     /// The first frame of a range that is not empty, or `None` if it is not in memory and waiting is forbidden.
@@ -201,9 +216,12 @@ impl Store {
         let (mut packs, mut volumes) = (BTreeMap::new(), Vec::new());
         for place in places.into_iter().filter(|place| !place.volume().has_failed()) {
             match place {
-                Place::Packed(pack, slot) => packs.entry(pack.serial).or_insert((pack, Vec::new())).1.push(slot),
+                Place::Packed(pack, slot) => {
+                    packs.entry(pack.serial).or_insert((pack, Vec::new())).1.push(slot)
+                }
                 Place::Own(file) => {
-                    if file.remove().is_ok() && !volumes.iter().any(|known| Arc::ptr_eq(known, &file.volume)) {
+                    if file.remove().is_ok() && !volumes.iter().any(|known| Arc::ptr_eq(known, &file.volume))
+                    {
                         volumes.push(file.volume.clone());
                     }
                 }
@@ -225,6 +243,14 @@ impl Store {
 
     pub fn replicas(&self) -> Vec<(ChunkId, ReplicaState)> {
         self.replicas_after(None, usize::MAX)
+    }
+
+    pub fn count(&self) -> usize {
+        self.index.lock().count()
+    }
+
+    pub fn nth_chunk(&self, place: usize) -> Option<ChunkId> {
+        self.index.lock().chunks_after(None).nth(place)
     }
 
     /// The chunks whose state has changed since the last call.

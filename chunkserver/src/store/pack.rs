@@ -37,6 +37,8 @@ struct State {
     live: u64,
 }
 
+type Contents = Vec<(ChunkId, Slot)>;
+
 /// Where in its pack a chunk is.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Slot {
@@ -55,7 +57,7 @@ struct Header {
 
 #[derive(Serialize, Deserialize)]
 enum Note {
-    Contents(Vec<(ChunkId, Slot)>),
+    Contents(Contents),
     Deleted(Vec<u32>),
 }
 
@@ -70,14 +72,14 @@ pub struct SmallChunk {
 #[derive(Default)]
 pub struct Batch {
     bytes: Vec<u8>,
-    slots: Vec<(ChunkId, Slot)>,
+    slots: Contents,
 }
 
 /// The pack that a disk is adding to.
 pub struct OpenPack {
     pub pack: Arc<Pack>,
     file: Arc<dyn DiskFile>,
-    contents: Vec<(ChunkId, Slot)>,
+    contents: Contents,
 }
 
 impl Batch {
@@ -86,7 +88,8 @@ impl Batch {
         let at = self.bytes.len();
         self.bytes.extend_from_slice(&record::encode(&header));
         small.frame.parts().iter().for_each(|part| self.bytes.extend_from_slice(part));
-        let slot = Slot { at: at as u32, size: (self.bytes.len() - at) as u32, length: small.frame.len() as u32 };
+        let slot =
+            Slot { at: at as u32, size: (self.bytes.len() - at) as u32, length: small.frame.len() as u32 };
         self.slots.push((small.chunk, slot));
     }
 
@@ -111,7 +114,7 @@ impl OpenPack {
     }
 
     /// Writes and syncs. After a failure the pack must be closed.
-    pub fn add(&mut self, batch: Batch) -> Result<Vec<(ChunkId, Slot)>> {
+    pub fn add(&mut self, batch: Batch) -> Result<Contents> {
         let Self { pack, file, contents } = self;
         let start = pack.state.lock().size;
         pack.grow(batch.size());
@@ -138,10 +141,11 @@ impl Pack {
     }
 
     /// Returns the pack and the chunks in it that are not deleted.
-    pub fn recover(volume: Arc<Volume>, serial: u64) -> Result<(Arc<Self>, Vec<(ChunkId, Slot)>)> {
+    pub fn recover(volume: Arc<Volume>, serial: u64) -> Result<(Arc<Self>, Contents)> {
         let pack = Self::empty(volume, serial);
         let (disk, describe) = (&pack.volume.disk, |error| pack.volume.describe(error));
-        let index = disk.read(&pack.index_name()).or_else(|_| disk.replace(&pack.index_name(), &[]).map(|()| vec![]));
+        let index =
+            disk.read(&pack.index_name()).or_else(|_| disk.replace(&pack.index_name(), &[]).map(|()| vec![]));
         let index = index.map_err(describe)?;
         let mut rest = &index[..];
         let (mut listed, mut deleted) = (None, BTreeSet::new());
@@ -241,19 +245,27 @@ impl Pack {
     }
 
     /// A range of a chunk, or `None` rather than wait.
-    pub fn read(&self, chunk: ChunkId, slot: Slot, range: &Range<u64>, wait: Wait) -> Result<Option<SmallChunk>> {
+    pub fn read(
+        &self,
+        chunk: ChunkId,
+        slot: Slot,
+        range: &Range<u64>,
+        wait: Wait,
+    ) -> Result<Option<SmallChunk>> {
         let Some(stored) = self.read_stored(slot, wait)? else { return Ok(None) };
         let mut rest = &stored[..];
         let header = record::take::<Header>(&mut rest)
             .filter(|header| header.chunk == chunk && rest.len() == slot.length as usize)
-            .ok_or_else(|| Error::damaged(self.name(), format_args!("the header of chunk {chunk} is lost")))?;
+            .ok_or_else(|| {
+                Error::damaged(self.name(), format_args!("the header of chunk {chunk} is lost"))
+            })?;
         let frame = Frame::cut(&header.sums, 0, stored.slice_ref(rest), range)?;
         Ok(Some(SmallChunk { chunk, version: header.version, frame }))
     }
 }
 
 /// Finds the sound chunks in a pack that was never closed.
-fn scan(pack: &[u8]) -> Vec<(ChunkId, Slot)> {
+fn scan(pack: &[u8]) -> Contents {
     let mut contents = Vec::new();
     let (mut rest, mut at) = (pack, 0);
     while let Some(header) = record::take::<Header>(&mut rest)

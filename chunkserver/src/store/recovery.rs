@@ -44,7 +44,9 @@ impl Store {
             ("pack", None) => {
                 let (pack, contents) = Pack::recover(volume.clone(), serial)?;
                 self.packs.lock().push(pack.clone());
-                contents.into_iter().for_each(|(chunk, slot)| self.adopt(chunk, Place::Packed(pack.clone(), slot)));
+                contents
+                    .into_iter()
+                    .for_each(|(chunk, slot)| self.adopt(chunk, Place::Packed(pack.clone(), slot)));
             }
             ("data", Some(_)) => remove_leftover()?,
             ("sums", Some(_)) if !has("data") => remove_leftover()?,

@@ -33,6 +33,9 @@ impl Store {
         chunks: &[SmallChunk],
         install: impl FnMut(ChunkId, Place) -> Option<Place>,
     ) -> Result<()> {
+        if chunks.is_empty() {
+            return Ok(());
+        }
         let mut batch = Batch::default();
         for small in chunks {
             assert!(small.frame.sums().range().start == 0 && small.frame.len() <= SMALL_CHUNK);
@@ -61,7 +64,9 @@ impl Store {
         if let Some(finished) = current.take_if(|open| added.is_err() || open.is_full()) {
             finished.close();
         }
-        self.discard(added?.into_iter().filter_map(|(chunk, slot)| install(chunk, Place::Packed(pack.clone(), slot))));
+        self.discard(
+            added?.into_iter().filter_map(|(chunk, slot)| install(chunk, Place::Packed(pack.clone(), slot))),
+        );
         Ok(())
     }
 
@@ -73,7 +78,9 @@ impl Store {
             let space = shelf.volume.space();
             let space_is_short = space.available < space.capacity / 20;
             let mut packs = self.packs.lock().clone();
-            packs.retain(|pack| Arc::ptr_eq(&pack.volume, &shelf.volume) && pack.is_worth_compacting(space_is_short));
+            packs.retain(|pack| {
+                Arc::ptr_eq(&pack.volume, &shelf.volume) && pack.is_worth_compacting(space_is_short)
+            });
             // Closed first, so that nothing moves into a pack that is about to move itself.
             let is_doomed = |open: &mut OpenPack| packs.iter().any(|pack| Arc::ptr_eq(pack, &open.pack));
             if let Some(open) = shelf.open_pack.lock().take_if(is_doomed) {
@@ -95,7 +102,8 @@ impl Store {
                 && let Some(chunk) = chunks.next()
             {
                 let place = self.index.lock().get(chunk).cloned();
-                let Some(Place::Packed(home, slot)) = place.filter(|place| place.serial() == pack.serial) else {
+                let Some(Place::Packed(home, slot)) = place.filter(|place| place.serial() == pack.serial)
+                else {
                     continue;
                 };
                 let stored = home.read_stored(slot, Wait::Allowed).inspect_err(|error| {

@@ -65,7 +65,11 @@ impl Volume {
         let reserved = self.limits.reserved.min(room.total / 4);
         let capacity = (room.total - reserved).min(self.limits.capacity.unwrap_or(u64::MAX));
         let used = self.used.load(Relaxed);
-        Space { capacity, used, available: room.free.saturating_sub(reserved).min(capacity.saturating_sub(used)) }
+        Space {
+            capacity,
+            used,
+            available: room.free.saturating_sub(reserved).min(capacity.saturating_sub(used)),
+        }
     }
 
     pub fn require_room(&self, bytes: u64) -> Result<()> {

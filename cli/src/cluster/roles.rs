@@ -35,7 +35,7 @@ impl Role {
         match self {
             Self::DfsMaster => listener.serve(host.routes(()), &host.shutdown).await,
 
-            Self::Chunkserver => listener.serve(host.routes(()), &host.shutdown).await,
+            Self::Chunkserver => chunkserver::serve(host, listener, chunkserver_config(settings)).await,
 
             Self::MrMaster => mr_master::serve(host, listener, mr_master::Config::default()).await,
 
@@ -52,6 +52,17 @@ impl Role {
 
             Self::Gateway => gateway::serve(host, listener, gateway::Config::default()).await,
         }
+    }
+}
+
+fn chunkserver_config(settings: &Settings) -> chunkserver::Config {
+    let default = chunkserver::Config::default();
+    chunkserver::Config {
+        disks: settings.disks.clone().unwrap_or(default.disks),
+        reserved: settings.reserved.as_ref().map_or(default.reserved, |size| size.value),
+        capacity: settings.capacity.as_ref().map(|size| size.value),
+        repair_rate: settings.repair_rate.as_ref().map_or(default.repair_rate, |size| size.value),
+        scrub_every: settings.scrub_every.as_ref().map_or(default.scrub_every, |span| span.value),
     }
 }
 
