@@ -2,10 +2,13 @@
 
 mod cluster;
 mod connect;
+mod fs;
 mod job;
 mod manual;
 mod output;
+mod sync;
 
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
@@ -15,7 +18,7 @@ use crate::connect::Cluster;
 
 /// Quern: a distributed file system and MapReduce.
 #[derive(Parser)]
-#[command(name = "dfs", version)]
+#[command(name = "dfs", version, after_help = fs::overview())]
 struct Cli {
     /// The masters' addresses, separated by commas; needs DFS_TOKEN [env: DFS_CLUSTER]
     #[arg(long, global = true, value_name = "HOST:PORT,…")]
@@ -34,6 +37,8 @@ enum Command {
     Job(job::Command),
     /// Tell which job made an output, and whether its inputs have changed since
     Why(job::why::Args),
+    /// Make one tree the same as another, between local files, this cluster and WebHDFS servers
+    Sync(sync::Args),
     #[command(flatten)]
     Manual(manual::Command),
 }
@@ -43,9 +48,15 @@ fn main() -> ExitCode {
     if std::env::args_os().nth(1).is_some_and(|word| word == "guard") {
         return mr_worker::guard(std::env::args_os().skip(2));
     }
-    let outcome = match Cli::try_parse() {
-        Ok(cli) => run(cli),
-        Err(usage) => return output::usage(&usage),
+    // Hadoop's command lines are not clap's kind.
+    let words: Vec<OsString> = std::env::args_os().skip(1).collect();
+    let outcome = if fs::claims(&words) {
+        run(None, async |_| fs::run(as_text(words)?).await)
+    } else {
+        match Cli::try_parse() {
+            Ok(cli) => run(cli.cluster, async |cluster| dispatch(cli.command, cluster).await),
+            Err(usage) => return output::usage(&usage),
+        }
     };
     outcome.unwrap_or_else(|error| match &error {
         // Whoever was reading has seen enough, as in `dfs cat … | head`.
@@ -61,11 +72,19 @@ fn main() -> ExitCode {
     })
 }
 
-fn run(cli: Cli) -> Result<ExitCode> {
-    let cluster = Cluster::new(cli.cluster);
+fn as_text(words: Vec<OsString>) -> Result<Vec<String>> {
+    let refuse = |word: OsString| Error::invalid(format!("argument `{}'", word.display()), "it is not UTF-8");
+    words.into_iter().map(|word| word.into_string().map_err(refuse)).collect()
+}
+
+fn run(
+    addresses: Option<String>,
+    command: impl AsyncFnOnce(&Cluster) -> Result<ExitCode>,
+) -> Result<ExitCode> {
+    let cluster = Cluster::new(addresses);
     let runtime = tokio::runtime::Runtime::new().context("the async runtime")?;
     let outcome = runtime.block_on(async {
-        let outcome = dispatch(cli.command, &cluster).await;
+        let outcome = command(&cluster).await;
         cluster.close().await;
         outcome
     });
@@ -79,6 +98,7 @@ async fn dispatch(command: Command, cluster: &Cluster) -> Result<ExitCode> {
         Command::Cluster(command) => cluster::run(command, cluster).await,
         Command::Job(command) => job::run(command, cluster).await,
         Command::Why(args) => job::why::run(args, cluster).await,
-        Command::Manual(command) => manual::run(command, Cli::command()),
+        Command::Sync(args) => sync::run(args, cluster).await,
+        Command::Manual(command) => manual::run(command, Cli::command().subcommands(fs::for_manuals())),
     }
 }

@@ -1,5 +1,6 @@
 //! The Rust library for Quern's files and jobs. Start with [`Client`].
 
+pub mod checksum;
 mod client;
 pub mod data;
 pub mod glob;
@@ -8,6 +9,9 @@ mod namespace;
 mod profile;
 mod session;
 mod storage;
+pub mod sync;
+pub mod transfer;
+mod webhdfs;
 
 pub use proto::{DfsPath, Error, Result};
 
@@ -16,5 +20,6 @@ pub use self::profile::{Profile, home_dir};
 pub use self::session::Session;
 pub use self::storage::{
     ByteStream, Entries, Expansion, FileSink, Listing, LocalStorage, Storage, StoredFile, if_present,
-    split_uri,
+    read_stdin, split_uri,
 };
+pub use self::webhdfs::WebHdfs;

@@ -52,6 +52,10 @@ pub enum Error {
     #[error("the lease was lost to another writer or has expired")]
     LeaseLost,
 
+    /// By a WebHDFS server.
+    #[error("`{path}' on {address}: {reason}")]
+    Refused { address: Address, path: String, reason: String },
+
     // Stored bytes.
     #[error("the cluster is full; remove files or add disks")]
     ClusterFull,
@@ -91,6 +95,8 @@ pub enum Error {
     // This machine.
     #[error("no cluster is known; start one with `dfs up`, or use `dfs login` or DFS_CLUSTER and DFS_TOKEN")]
     NoCluster,
+    #[error("interrupted")]
+    Interrupted,
     #[error("{what}: {cause}")]
     Io { what: String, cause: String, os_code: Option<i32> },
     #[error("{what} is damaged: {reason}")]

@@ -99,11 +99,17 @@ pub(crate) fn client_config(pin: Option<Pin>) -> Result<ClientConfig> {
         subject_public_key_info: pin.public_key.into(),
         name_constraints: None,
     });
+    trusting(RootCertStore::from_iter(roots))
+}
+
+/// Trusts the authority that `token` pins, if it pins one.
+pub fn pinned_by(token: &crate::auth::Token) -> Result<Option<ClientConfig>> {
+    token.pin().map(|pin| client_config(Some(pin))).transpose()
+}
+
+pub fn trusting(roots: RootCertStore) -> Result<ClientConfig> {
     let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
-    Ok(builder
-        .map_err(unusable)?
-        .with_root_certificates(RootCertStore::from_iter(roots))
-        .with_no_client_auth())
+    Ok(builder.map_err(unusable)?.with_root_certificates(roots).with_no_client_auth())
 }
 
 /// One server's certificate, renewed by the first handshake that finds it old.

@@ -2,7 +2,7 @@
 //! provide it, so the same code runs on a cluster and on local files.
 
 mod cluster;
-mod local;
+pub(crate) mod local;
 
 use std::ops::Range;
 
@@ -15,8 +15,11 @@ use proto::units::Millis;
 use proto::{DfsPath, FileId, LeaseId, PathFault, Result};
 use serde::{Deserialize, Serialize};
 
-pub use self::local::LocalStorage;
+pub use self::local::{LocalStorage, read_stdin};
 use crate::glob;
+
+/// Starts the name of a file or tree that is still being copied. Jobs skip such names.
+pub(crate) const DRAFT_PREFIX: &str = "._COPYING_";
 
 pub type Entries = BoxStream<'static, Result<Entry>>;
 /// A file's bytes, in large pieces. Dropping it abandons the rest.
@@ -84,6 +87,11 @@ pub trait Storage: Send + Sync + 'static {
 
     /// See [`Client::batch`](crate::Client::batch), and [`LocalStorage`] for how far local files follow it.
     async fn batch(&self, fence: Option<LeaseId>, changes: Vec<Change>) -> Result<Vec<Outcome>>;
+
+    /// All of `file`, even if that is a pipe.
+    fn read_all(&self, file: StoredFile) -> ByteStream {
+        self.read(&file, 0..file.length)
+    }
 
     /// The absolute path that a user means by `text`.
     async fn resolve(&self, text: &str) -> Result<DfsPath> {

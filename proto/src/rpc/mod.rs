@@ -107,7 +107,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 }
 
 /// The innermost cause, which is the one that says something.
-fn root_cause(mut error: &(dyn std::error::Error + 'static)) -> String {
+pub fn root_cause(mut error: &(dyn std::error::Error + 'static)) -> String {
     while let Some(source) = error.source() {
         error = source;
     }

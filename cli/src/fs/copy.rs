@@ -1,0 +1,216 @@
+//! Copying and moving: `put`, `get`, `cp`, `mv` and `snapshot`.
+
+use client::transfer::{self, Options, Plan, Preserve};
+use client::{LocalStorage, Storage};
+use proto::namespace::{Change, Existing, Kind};
+use proto::{DfsPath, Error, PathFault, Result};
+
+use super::args::Args;
+use super::progress::{interruption, with_bar};
+use super::shell::{Done, Item, Origin, Shell, Stop};
+
+/// The last operand of a copy or move.
+struct Target {
+    origin: Origin,
+    path: DfsPath,
+    /// Sources go inside it, and do not take its name.
+    is_dir: bool,
+    exists: bool,
+}
+
+impl Target {
+    /// `makes_parents` lets a missing target that ends in a slash stand for a new directory.
+    async fn find(origin: Origin, operand: &str, sources: usize, makes_parents: bool) -> Result<Self> {
+        let storage = origin.storage();
+        let (path, kind) = match &storage.expand(operand, false).await.map(|found| found.entries) {
+            Ok(entries) if entries.len() > 1 => {
+                return Err(Error::invalid(format!("target `{operand}'"), "Too many matches"));
+            }
+            Ok(entries) if entries.len() == 1 => (entries[0].path.clone(), Some(entries[0].status.kind)),
+            // A name that is no valid pattern is still a name.
+            Ok(_) | Err(Error::Invalid { .. }) => (storage.resolve(operand).await?, None),
+            Err(error) => return Err(error.clone()),
+        };
+        let written_as_dir = operand.ends_with('/') || operand.ends_with("/.") || origin.is_home(&path);
+        let is_dir = match kind {
+            Some(Kind::File) if sources > 1 => return Err(PathFault::NotDirectory.at(operand)),
+            Some(kind) => kind == Kind::Directory,
+            None if written_as_dir && makes_parents => true,
+            None if written_as_dir || sources > 1 => return Err(PathFault::NotFound.at(operand)),
+            None if makes_parents || storage.find(&path.join("..")?, false).await?.is_some() => false,
+            None => return Err(PathFault::NotFound.at(operand)),
+        };
+        Ok(Self { origin, path, is_dir, exists: kind.is_some() })
+    }
+
+    fn place_of(&self, source: &Item) -> Result<DfsPath> {
+        if self.is_dir { self.path.join(source.path().name()) } else { Ok(self.path.clone()) }
+    }
+}
+
+pub async fn put(shell: &Shell<'_>, args: &Args) -> Done {
+    put_sources(shell, args).await.map(drop)
+}
+
+pub async fn move_from_local(shell: &Shell<'_>, args: &Args) -> Done {
+    let sources = put_sources(shell, args).await?;
+    // What was left out of the copy must not be lost.
+    if !shell.has_failed() {
+        let remove = |item: &Item| Change::Remove {
+            path: item.path().clone(),
+            recursive: true,
+            to_trash: false,
+            missing_ok: true,
+        };
+        shell.change_each(&sources, |item| Ok(Some(remove(item))), |_| Ok(())).await?;
+    }
+    Ok(())
+}
+
+async fn put_sources(shell: &Shell<'_>, args: &Args) -> Result<Vec<Item>, Stop> {
+    let (operands, destination) = args.sources_and_target();
+    let target = Target::find(shell.origin(destination).await?, destination, operands.len(), true).await?;
+    let mut options = options(shell, args, &target)?;
+    if args.has("-l") {
+        options.replication = Some(1);
+    }
+    if operands == ["-"] {
+        let existing = match (target.is_dir, target.exists, args.has("-f")) {
+            (true, ..) => return Err(PathFault::IsDirectory.at(destination).into()),
+            (_, true, false) => return Err(PathFault::Exists.at(destination).into()),
+            (.., true) => Existing::Replace,
+            _ => Existing::Refuse,
+        };
+        let upload = transfer::upload_stream(
+            client::read_stdin(),
+            target.origin.client()?,
+            target.path,
+            existing,
+            &options,
+        );
+        shell.check(&target.origin, with_bar(&options.meter, None, upload).await)?;
+        return Ok(Vec::new());
+    }
+    let sources = local_sources(shell, operands).await?;
+    copy(shell, &sources, &target, args.has("-f"), &options).await?;
+    Ok(sources)
+}
+
+/// Local operands. The shell has expanded their globs already.
+pub async fn local_sources(shell: &Shell<'_>, operands: &[String]) -> Result<Vec<Item>> {
+    let mut sources = Vec::new();
+    for operand in operands {
+        let origin = Origin::local(operand).await?;
+        let entry = async { LocalStorage.lookup(&LocalStorage.resolve(operand).await?, true).await };
+        sources.extend(shell.check(&origin, entry.await)?.map(|entry| Item { origin, entry }));
+    }
+    Ok(sources)
+}
+
+pub async fn get(shell: &Shell<'_>, args: &Args) -> Done {
+    let (operands, destination) = args.sources_and_target();
+    let sources = shell.expand(operands, true).await?;
+    let target = Target::find(Origin::local(destination).await?, destination, sources.len(), false).await?;
+    Ok(copy(shell, &sources, &target, args.has("-f"), &options(shell, args, &target)?).await?)
+}
+
+pub async fn cp(shell: &Shell<'_>, args: &Args) -> Done {
+    let (operands, destination) = args.sources_and_target();
+    let sources = shell.expand(operands, true).await?;
+    let target = Target::find(shell.origin(destination).await?, destination, sources.len(), false).await?;
+    let options = options(shell, args, &target)?;
+    let is_plain =
+        options.replication.is_none() && [Preserve::default(), Preserve::ALL].contains(&options.preserve);
+    let mut piecemeal = Vec::new();
+    for source in sources {
+        let (from, to) = (source.path().clone(), target.place_of(&source)?);
+        let same_side = source.origin.is_local() == target.origin.is_local();
+        if same_side && to.below(&from).is_some() {
+            let reason = if to == from { "are identical" } else { "is a subdirectory of itself" };
+            shell.complain(format_args!("`{source}' to `{}': {reason}", target.origin.show(&to)))?;
+            continue;
+        }
+        // The master copies a whole tree in one step, unless it has to be merged into another.
+        if same_side && is_plain && source.status().is_dir() && !source.origin.is_local() {
+            let preserve = options.preserve == Preserve::ALL;
+            match target
+                .origin
+                .apply(Change::Copy { from, to, existing: Existing::Refuse, preserve, read_only: false })
+                .await
+            {
+                Err(error) if error.path_fault() == Some(PathFault::Exists) => piecemeal.push(source),
+                copied => drop(shell.check(&target.origin, copied)?),
+            }
+        } else {
+            piecemeal.push(source);
+        }
+    }
+    Ok(copy(shell, &piecemeal, &target, args.has("-f"), &options).await?)
+}
+
+fn options(shell: &Shell<'_>, args: &Args, target: &Target) -> Result<Options, Stop> {
+    let keeps =
+        |letter| args.value("-p").is_some_and(|letters| letters.is_empty() || letters.contains(letter));
+    let may_give_away = target.origin.client().map_or(true, |client| client.claims().is_admin());
+    let preserve = Preserve { times: keeps('t'), mode: keeps('p'), owner: keeps('o') && may_give_away };
+    let defaults = Options {
+        replication: shell.replication()?,
+        preserve,
+        cancel: interruption()?,
+        ..Options::default()
+    };
+    Ok(Options { parallel: args.number("-t")?.unwrap_or(defaults.parallel), ..defaults })
+}
+
+async fn copy(
+    shell: &Shell<'_>,
+    sources: &[Item],
+    target: &Target,
+    overwrite: bool,
+    options: &Options,
+) -> Result<()> {
+    for sources in sources.chunk_by(|a, b| a.origin.is_local() == b.origin.is_local()) {
+        let (origin, to) = (&sources[0].origin, target.origin.storage());
+        let pairs = sources.iter().map(|source| Ok((source.entry.clone(), target.place_of(source)?)));
+        let (pairs, from) = (pairs.collect::<Result<_>>()?, origin.storage());
+        let plan = options.cancel.run_until_cancelled(Plan::new(&*from, &*to, pairs, overwrite)).await;
+        let plan = plan.unwrap_or(Err(Error::Interrupted))?;
+        let total = plan.bytes();
+        plan.refused.into_iter().try_for_each(|error| shell.report(target.origin.reword(error)))?;
+        let work = async {
+            match target.origin.client() {
+                Err(_) => transfer::download(from, plan.steps, options).await,
+                Ok(client) if origin.is_local() => transfer::upload(from, client, plan.steps, options).await,
+                Ok(client) => transfer::copy_within(client, plan.steps, options).await,
+            }
+        };
+        with_bar(&options.meter, Some(total), work).await?;
+    }
+    Ok(())
+}
+
+pub async fn mv(shell: &Shell<'_>, args: &Args) -> Done {
+    let (operands, destination) = args.sources_and_target();
+    let sources = shell.expand(operands, false).await?;
+    let target = Target::find(shell.origin(destination).await?, destination, sources.len(), false).await?;
+    let rename = |source: &Item| {
+        if source.origin.is_local() != target.origin.is_local() {
+            return Err(Error::invalid(format!("move of `{source}'"), "Does not match target filesystem"));
+        }
+        Ok(Some(Change::Rename {
+            from: source.path().clone(),
+            to: target.place_of(source)?,
+            existing: Existing::Refuse,
+        }))
+    };
+    Ok(shell.change_each(&sources, rename, |_| Ok(())).await?)
+}
+
+pub async fn snapshot(shell: &Shell<'_>, args: &Args) -> Done {
+    let ((origin, from), (target, to)) =
+        (shell.place(&args.operands[0]).await?, shell.place(&args.operands[1]).await?);
+    let client = origin.client().and(target.client())?;
+    let parent = Change::MakeDir { path: to.join("..")?, properties: Default::default(), parents: true };
+    let copy = Change::Copy { from, to, existing: Existing::Refuse, preserve: true, read_only: true };
+    Ok(shell.check(&origin, client.batch(None, vec![parent, copy]).await).map(drop)?)
+}

@@ -1,0 +1,51 @@
+//! Watching and stopping a long copy.
+
+use std::time::Duration;
+
+use client::transfer::Meter;
+use indicatif::{ProgressBar, ProgressStyle};
+use proto::{IoContext, Result};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+/// Between two drawings of the bar. A copy that is over sooner shows none.
+const REDRAW: Duration = Duration::from_millis(200);
+
+/// Runs `work` under a bar of the bytes that pass `meter`, if the standard error is a terminal.
+pub async fn with_bar<T>(meter: &Meter, total: Option<u64>, work: impl Future<Output = T>) -> T {
+    let (bar, layout) = match total {
+        Some(total) => {
+            (ProgressBar::new(total), "{wide_bar} {bytes} of {total_bytes}, {bytes_per_sec}, {eta} left")
+        }
+        None => (ProgressBar::no_length(), "{bytes}, {bytes_per_sec}"),
+    };
+    if bar.is_hidden() {
+        return work.await;
+    }
+    let bar = bar.with_style(ProgressStyle::with_template(layout).expect("both layouts are valid"));
+    tokio::pin!(work);
+    loop {
+        match tokio::time::timeout(REDRAW, &mut work).await {
+            Ok(outcome) => {
+                bar.finish_and_clear();
+                return outcome;
+            }
+            Err(_) => bar.set_position(meter.bytes()),
+        }
+    }
+}
+
+/// Cancelled by Ctrl-C or SIGTERM, which from now on leave the program time to clean up.
+pub fn interruption() -> Result<CancellationToken> {
+    let mut interrupt = signal(SignalKind::interrupt()).context("the handler for Ctrl-C")?;
+    let mut terminate = signal(SignalKind::terminate()).context("the handler for SIGTERM")?;
+    let token = CancellationToken::new();
+    let cancel = token.clone();
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = interrupt.recv() => cancel.cancel(),
+            _ = terminate.recv() => cancel.cancel(),
+        }
+    });
+    Ok(token)
+}

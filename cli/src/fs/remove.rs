@@ -1,0 +1,94 @@
+//! Removing and restoring: `rm`, `rmdir`, `trash` and `expunge`.
+
+use jiff::tz::TimeZone;
+use proto::PathFault;
+use proto::master::Trashed;
+use proto::namespace::{Change, Entry};
+
+use super::args::Args;
+use super::format;
+use super::shell::{Done, Item, Shell, Stop};
+
+pub async fn rm(shell: &Shell<'_>, args: &Args) -> Done {
+    let (recursive, missing_ok) = (args.has("-r") || args.has("-R"), args.has("-f"));
+    let missing = |operand: &str| if missing_ok { Ok(()) } else { Err(PathFault::NotFound.at(operand)) };
+    let remove = |item: &Item| {
+        if item.status().is_dir() && !recursive {
+            return Err(PathFault::IsDirectory.at(item.path()));
+        }
+        Ok(Some(Change::Remove {
+            path: item.path().clone(),
+            recursive,
+            to_trash: !args.has("-skipTrash"),
+            missing_ok,
+        }))
+    };
+    let items = shell.expand_or(&args.operands, false, missing).await?;
+    Ok(shell.change_each(&items, remove, |item| shell.line(format_args!("Deleted {item}"))).await?)
+}
+
+pub async fn rmdir(shell: &Shell<'_>, args: &Args) -> Done {
+    let remove = async |item: &Item| {
+        if !item.status().is_dir() {
+            return Err(PathFault::NotDirectory.at(item.path()));
+        }
+        let path = item.path().clone();
+        match item
+            .origin
+            .apply(Change::Remove { path, recursive: false, to_trash: false, missing_ok: false })
+            .await
+        {
+            Err(error)
+                if error.path_fault() == Some(PathFault::NotEmpty)
+                    && args.has("--ignore-fail-on-non-empty") =>
+            {
+                Ok(())
+            }
+            removed => removed,
+        }
+    };
+    Ok(shell.each(&shell.expand(&args.operands, false).await?, remove).await?)
+}
+
+/// Without `-immediate` there is nothing to do: the master drops old trash by itself.
+pub async fn expunge(shell: &Shell<'_>, args: &Args) -> Done {
+    let client = shell.client()?;
+    if args.has("-immediate") {
+        client.apply(Change::EmptyTrash).await?;
+    }
+    Ok(())
+}
+
+pub async fn trash(shell: &Shell<'_>, args: &Args) -> Done {
+    match (args.operands[0].as_str(), &args.operands[1..]) {
+        ("list", []) => list_trash(shell, args).await,
+        ("empty", []) => Ok(shell.client()?.apply(Change::EmptyTrash).await?),
+        ("restore", operands @ [_, ..]) => {
+            for operand in operands {
+                let (origin, path) = shell.place(operand).await?;
+                shell.check(&origin, origin.apply(Change::Restore { path }).await)?;
+            }
+            Ok(())
+        }
+        _ => Err(Stop::Usage("expected `list', `restore PATH...' or `empty'".into())),
+    }
+}
+
+async fn list_trash(shell: &Shell<'_>, args: &Args) -> Done {
+    let (trash, zone) = (shell.client()?.trash().await?, TimeZone::system());
+    if args.has("--json") {
+        shell.begin_array();
+    }
+    for Trashed { path, removed, status } in trash {
+        if args.has("--json") {
+            let mut fields = format::json(&Entry { path, status, extents: Vec::new() });
+            fields["removed"] = removed.into();
+            shell.element(&fields)?;
+        } else {
+            let size = if status.is_dir() { "directory".to_owned() } else { status.length.to_string() };
+            shell
+                .line(format_args!("{} {size:>12} {path}", format::time(removed, &zone, "%Y-%m-%d %H:%M")))?;
+        }
+    }
+    Ok(())
+}

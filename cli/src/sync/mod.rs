@@ -1,0 +1,135 @@
+//! `dfs sync`: makes one tree the same as another.
+
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use client::sync::{Difference, End, Mirror};
+use client::transfer::{Meter, Options, Preserve};
+use client::{WebHdfs, split_uri};
+use proto::auth::Token;
+use proto::units::parse_size;
+use proto::{Error, Result};
+
+use crate::connect::Cluster;
+use crate::fs::progress::{interruption, with_bar};
+use crate::output::{self, note, say};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A local path, hdfs:///PATH on this cluster, or [s]webhdfs://[USER@]HOST:PORT/PATH
+    source: String,
+    /// In any of the same forms; it ends up holding what SOURCE holds
+    target: String,
+    /// Remove what SOURCE does not have
+    #[arg(long)]
+    delete: bool,
+    /// List what would be done, and change nothing
+    #[arg(long, short = 'n')]
+    dry_run: bool,
+    /// Find changed files by their contents, not by length and time
+    #[arg(long)]
+    checksum: bool,
+    /// Do not check each copy against its source
+    #[arg(long)]
+    no_verify: bool,
+    /// Leave owners and groups as TARGET sets them
+    #[arg(long)]
+    no_owner: bool,
+    /// Copy at most this many bytes a second, such as 50M
+    #[arg(long, value_name = "BYTES", value_parser = parse_size)]
+    rate: Option<u64>,
+    /// Large files in flight at once
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..))]
+    parallel: u8,
+    /// A delegation token, or another Quern's token, for a WebHDFS source
+    #[arg(long, value_name = "TOKEN", env = "DFS_SOURCE_TOKEN", hide_env_values = true)]
+    source_token: Option<String>,
+    /// The same for a WebHDFS target
+    #[arg(long, value_name = "TOKEN", env = "DFS_TARGET_TOKEN", hide_env_values = true)]
+    target_token: Option<String>,
+    /// Print the totals as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(serde::Serialize)]
+struct Totals {
+    copied: usize,
+    bytes: u64,
+    unchanged: u64,
+    deleted: usize,
+}
+
+pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
+    if split_uri(&args.source).is_none() && split_uri(&args.target).is_none() {
+        let advice = "both are local; write hdfs:///PATH for the cluster, or file:///PATH if that is meant";
+        return Err(Error::invalid("paths", advice));
+    }
+    let mirror = args.mirror(|| cluster.client())?;
+    let mirror = Mirror { options: Options { cancel: interruption()?, ..mirror.options }, ..mirror };
+    let source = mirror.from.storage().resolve(&args.source).await?;
+    let target = mirror.to.storage().resolve(&args.target).await?;
+    let compared = mirror.options.cancel.run_until_cancelled(mirror.compare(&source, &target)).await;
+    let mut difference = compared.ok_or(Error::Interrupted)??;
+    let totals = Totals {
+        copied: difference.files.len(),
+        bytes: difference.files.iter().map(|step| step.source.status.length).sum(),
+        unchanged: difference.unchanged,
+        deleted: difference.surplus.len(),
+    };
+
+    if !args.dry_run {
+        mirror.prepare(&difference).await?;
+        let files = std::mem::take(&mut difference.files);
+        let failures = with_bar(&mirror.options.meter, Some(totals.bytes), mirror.copy(files)).await?;
+        if !failures.is_empty() {
+            failures.iter().for_each(|failure| note!("sync: {failure}"));
+            note!("sync: {} of {} files failed; run it again to retry them", failures.len(), totals.copied);
+            return Ok(ExitCode::FAILURE);
+        }
+        mirror.finish(&difference).await?;
+    } else if !args.json {
+        list(&difference)?;
+    }
+
+    if args.json {
+        output::json(&totals)?;
+    } else {
+        let Totals { copied, bytes, unchanged, deleted } = totals;
+        let (lead, bytes) = (if args.dry_run { "would be: " } else { "" }, indicatif::HumanBytes(bytes));
+        note!("{lead}{copied} copied ({bytes}), {unchanged} unchanged, {deleted} deleted");
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+impl Args {
+    fn mirror(&self, client: impl Fn() -> Result<client::Client>) -> Result<Mirror> {
+        let end = |text: &str, token: &Option<String>| match split_uri(text) {
+            None | Some(("file", ..)) => Ok(End::Local),
+            Some(("hdfs", ..)) => client().map(End::Cluster),
+            Some(_) => WebHdfs::new(text, token.as_deref().map(Token::new).as_ref()).map(End::WebHdfs),
+        };
+        let options = Options {
+            parallel: self.parallel.into(),
+            preserve: Preserve { owner: !self.no_owner, ..Preserve::ALL },
+            meter: Arc::new(self.rate.map_or_else(Meter::default, Meter::limited)),
+            ..Options::default()
+        };
+        let (from, to) = (end(&self.source, &self.source_token)?, end(&self.target, &self.target_token)?);
+        Ok(Mirror {
+            from,
+            to,
+            delete: self.delete,
+            by_contents: self.checksum,
+            verify: !self.no_verify,
+            options,
+        })
+    }
+}
+
+fn list(difference: &Difference) -> Result<()> {
+    difference.in_the_way.iter().chain(&difference.surplus).try_for_each(|path| say!("delete {path}"))?;
+    difference.directories.iter().try_for_each(|path| say!("mkdir {path}"))?;
+    difference.files.iter().try_for_each(|step| say!("copy {}", step.target))?;
+    difference.properties.iter().try_for_each(|(path, _)| say!("set {path}"))
+}

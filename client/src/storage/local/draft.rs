@@ -1,0 +1,72 @@
+//! A local file that is being written.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use parking_lot::Mutex;
+use proto::namespace::Properties;
+use proto::{DfsPath, Result};
+use tempfile::TempPath;
+
+use super::change::set_properties;
+use super::{AtPath, blocking};
+use crate::FileSink;
+use crate::storage::DRAFT_PREFIX;
+
+/// It has a hidden name beside its target until it is finished, and is removed if it is dropped first.
+/// A target that is a link, pipe or device, such as `/dev/stdout`, is written through, never replaced.
+pub struct Draft {
+    target: DfsPath,
+    file: File,
+    hidden: Mutex<Option<TempPath>>,
+}
+
+impl Draft {
+    pub fn new(target: DfsPath) -> Result<Self> {
+        if fs::symlink_metadata(target.as_str()).is_ok_and(|found| !found.is_file()) {
+            return Ok(Self {
+                file: File::create(target.as_str()).at(&target)?,
+                target,
+                hidden: None.into(),
+            });
+        }
+        let mut builder = tempfile::Builder::new();
+        builder.prefix(DRAFT_PREFIX).permissions(fs::Permissions::from_mode(0o666));
+        let (file, hidden) = builder.tempfile_in(target.join("..")?.as_str()).at(&target)?.into_parts();
+        Ok(Self { target, file, hidden: Some(hidden).into() })
+    }
+
+    pub fn is_seekable(&self) -> bool {
+        self.hidden.lock().is_some()
+    }
+
+    pub fn append(&self, bytes: &[u8]) -> Result<()> {
+        (&self.file).write_all(bytes).at(&self.target)
+    }
+
+    pub fn write_at(&self, bytes: &[u8], offset: u64) -> Result<()> {
+        self.file.write_all_at(bytes, offset).at(&self.target)
+    }
+
+    pub fn finish(&self, properties: &Properties) -> Result<()> {
+        let Some(hidden) = self.hidden.lock().take() else { return Ok(()) };
+        set_properties(&hidden, properties).at(&self.target)?;
+        hidden.persist(self.target.as_str()).at(&self.target)
+    }
+}
+
+#[async_trait]
+impl FileSink for Arc<Draft> {
+    async fn write(&mut self, bytes: Bytes) -> Result<()> {
+        let draft = self.clone();
+        blocking(move || draft.append(&bytes)).await
+    }
+
+    async fn finish(self: Box<Self>) -> Result<()> {
+        Draft::finish(&self, &Properties::default())
+    }
+}

@@ -1,0 +1,81 @@
+//! Reading local files and pipes on blocking threads.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsFd;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use proto::units::MIB;
+use proto::{DfsPath, Error};
+use rustix::buffer::spare_capacity;
+
+use super::{AtPath, blocking};
+use crate::{ByteStream, StoredFile};
+
+/// Bytes in one read: large enough to hide the hop to a blocking thread, small enough to stay in cache.
+const READ_SIZE: u64 = MIB;
+/// Bytes that a pipe holds.
+const PIPE_READ_SIZE: u64 = 64 << 10;
+
+pub fn range(file: &StoredFile, range: Range<u64>) -> ByteStream {
+    let start = (file.path.clone(), None, range.start..range.end.min(file.length));
+    let pieces = stream::try_unfold(start, |(path, open, left): (DfsPath, Option<File>, Range<u64>)| {
+        blocking(move || {
+            if left.is_empty() {
+                return Ok(None);
+            }
+            let file = open.map_or_else(|| File::open(path.as_str()), Ok).at(&path)?;
+            let wanted = READ_SIZE.min(left.end - left.start) as usize;
+            let mut piece = Vec::with_capacity(wanted);
+            rustix::io::pread(&file, spare_capacity(&mut piece), left.start).at(&path)?;
+            piece.truncate(wanted);
+            if piece.is_empty() {
+                return Err(Error::damaged(&path, "it shrank while it was being read"));
+            }
+            let left = left.start + piece.len() as u64..left.end;
+            Ok(Some((Bytes::from(piece), (path, Some(file), left))))
+        })
+    });
+    pieces.into_stream().boxed()
+}
+
+/// Keeps a trickle of short reads from pinning a whole buffer each.
+fn compact(mut piece: Vec<u8>) -> Bytes {
+    if piece.len() < piece.capacity() / 2 {
+        piece.shrink_to_fit();
+    }
+    piece.into()
+}
+
+/// The standard input, piece by piece as it arrives.
+pub fn read_stdin() -> ByteStream {
+    to_end("standard input".to_owned(), 0, || io::stdin().as_fd().try_clone_to_owned().map(File::from))
+}
+
+/// Reads until there is no more, whatever length was `expected`: pipes and `/proc` files claim none.
+pub fn to_end(
+    name: String,
+    expected: u64,
+    open: impl Fn() -> io::Result<File> + Send + 'static,
+) -> ByteStream {
+    let pieces = stream::try_unfold(Some((name, open, None, 0)), move |state| async move {
+        let Some((name, open, file, done)) = state else { return Ok(None) };
+        blocking(move || {
+            let file: File = Option::map_or_else(file, &open, Ok).at(&name)?;
+            // One byte more than is expected tells the end of a file without a second read.
+            let mut piece = Vec::with_capacity(if done < expected {
+                READ_SIZE.min(expected - done + 1)
+            } else {
+                PIPE_READ_SIZE
+            } as usize);
+            rustix::io::retry_on_intr(|| rustix::io::read(&file, spare_capacity(&mut piece))).at(&name)?;
+            let done = done + piece.len() as u64;
+            let more = done != expected || piece.len() == piece.capacity();
+            Ok((!piece.is_empty()).then(|| (compact(piece), more.then_some((name, open, Some(file), done)))))
+        })
+        .await
+    });
+    pieces.boxed()
+}

@@ -1,0 +1,211 @@
+//! Making one tree the same as another, between local files, the cluster and WebHDFS servers.
+//!
+//! A file is taken to be unchanged if its length and modification time agree. A copy gets its source's time
+//! only after it is whole and its contents have been checked, so that time marks it as done: a sync that is
+//! stopped at any point goes on from there when it is run again, with no state of its own.
+
+mod compare;
+mod verify;
+
+use std::sync::Arc;
+
+use futures_util::TryStreamExt;
+use proto::master::MAX_CHANGES;
+use proto::namespace::{Change, Properties, Status};
+use proto::units::MIB;
+use proto::{DfsPath, Error, Result};
+
+pub use self::compare::Difference;
+use crate::transfer::{self, Options, Preserve, Step, run_all};
+use crate::{Client, LocalStorage, Storage, WebHdfs};
+
+/// Small files are copied and marked as done in groups of up to this many files or bytes.
+const GROUP_FILES: usize = 32;
+const GROUP_BYTES: u64 = 8 * MIB;
+
+/// A file system at one end of a sync.
+#[derive(Clone)]
+pub enum End {
+    Local,
+    Cluster(Client),
+    WebHdfs(WebHdfs),
+}
+
+#[derive(Clone)]
+pub struct Mirror {
+    pub from: End,
+    pub to: End,
+    /// Remove what the source does not have. On the cluster, it goes to the trash.
+    pub delete: bool,
+    /// Compare the contents of files whose lengths agree, whatever their times.
+    pub by_contents: bool,
+    /// Check each copy against its source.
+    pub verify: bool,
+    /// Modification times are kept whatever `preserve` says.
+    pub options: Options,
+}
+
+impl End {
+    pub fn storage(&self) -> Arc<dyn Storage> {
+        match self {
+            Self::Local => Arc::new(LocalStorage),
+            Self::Cluster(client) => Arc::new(client.clone()),
+            Self::WebHdfs(server) => Arc::new(server.clone()),
+        }
+    }
+
+    /// Whether files here can be given to `source`'s owner. Only trying tells for a WebHDFS server.
+    fn can_give_to(&self, source: &Status) -> bool {
+        match self {
+            Self::Local => crate::storage::local::can_give_to(&source.owner, &source.group),
+            Self::Cluster(client) => client.claims().is_admin(),
+            Self::WebHdfs(_) => true,
+        }
+    }
+}
+
+impl Mirror {
+    /// Removes what is in the way and makes the directories.
+    pub async fn prepare(&self, difference: &Difference) -> Result<()> {
+        self.remove(&difference.in_the_way).await?;
+        let make = |path: &DfsPath| Change::MakeDir {
+            path: path.clone(),
+            properties: Properties::default(),
+            parents: true,
+        };
+        self.change(difference.directories.iter().map(make).collect()).await
+    }
+
+    /// Copies files, and returns the failures of those that could not be. The others are done.
+    pub async fn copy(&self, files: Vec<Step>) -> Result<Vec<Error>> {
+        let jobs = groups(files, GROUP_FILES, GROUP_BYTES).map(|group| {
+            let mirror = self.clone();
+            (u64::MAX, async move { mirror.copy_what_can_be(group).await })
+        });
+        Ok(run_all(&self.options, jobs).await?.into_iter().flatten().collect())
+    }
+
+    /// Removes what is surplus, and sets the modes, owners and times that differ. It is for after a copy in
+    /// which nothing failed.
+    pub async fn finish(&self, difference: &Difference) -> Result<()> {
+        self.remove(&difference.surplus).await?;
+        let set = |(path, properties): &(DfsPath, Properties)| Change::Set {
+            path: path.clone(),
+            properties: properties.clone(),
+        };
+        self.change(difference.properties.iter().rev().map(set).collect()).await
+    }
+
+    async fn copy_what_can_be(&self, group: Vec<Step>) -> Result<Vec<Error>> {
+        let mut failures = Vec::new();
+        if self.copy_group(group.clone()).await.is_err() {
+            for step in group {
+                match self.copy_group(vec![Step { exists: true, ..step }]).await {
+                    Err(error @ (Error::Path { .. } | Error::Damaged { .. } | Error::Refused { .. })) => {
+                        failures.push(error)
+                    }
+                    copied => copied?,
+                }
+            }
+        }
+        Ok(failures)
+    }
+
+    async fn copy_group(&self, group: Vec<Step>) -> Result<()> {
+        // A private file's copy is private from the start, where the target allows.
+        let preserve = Preserve { mode: self.options.preserve.mode, ..Preserve::default() };
+        let (from, options) = (self.from.storage(), &Options { preserve, ..self.options.clone() });
+        match (&self.from, &self.to) {
+            (End::Cluster(_), End::Cluster(client)) => {
+                transfer::copy_within(client, group.clone(), options).await?
+            }
+            (_, End::Cluster(client)) => transfer::upload(from, client, group.clone(), options).await?,
+            (_, End::Local) => transfer::download(from, group.clone(), options).await?,
+            (_, End::WebHdfs(server)) => {
+                let sends = group.iter().map(|step| {
+                    (
+                        step.source.status.length,
+                        send(from.clone(), server.clone(), step.clone(), options.clone()),
+                    )
+                });
+                run_all(options, sends).await?;
+            }
+        }
+        if self.verify {
+            let checks =
+                group.iter().map(|step| (step.source.status.length, self.clone().check(step.clone())));
+            run_all(options, checks).await?;
+        }
+        let done =
+            |step: Step| Change::Set { properties: self.properties(&step.source.status), path: step.target };
+        self.change(group.into_iter().map(done).collect()).await
+    }
+
+    async fn check(self, Step { source, target, .. }: Step) -> Result<()> {
+        let copy = self.to.storage().lookup(&target, true).await?;
+        match verify::same_contents((&self.from, &source), (&self.to, &copy)).await? {
+            true => Ok(()),
+            false => Err(Error::damaged(
+                format!("the copy `{target}'"),
+                "it differs from its source, which may have changed",
+            )),
+        }
+    }
+
+    /// What a copy of `source` should have.
+    fn properties(&self, source: &Status) -> Properties {
+        let owner = self.options.preserve.owner && self.to.can_give_to(source);
+        Properties {
+            accessed: None,
+            ..Preserve { times: true, owner, ..self.options.preserve }.properties(source)
+        }
+    }
+
+    async fn remove(&self, paths: &[DfsPath]) -> Result<()> {
+        let remove = |path: &DfsPath| Change::Remove {
+            path: path.clone(),
+            recursive: true,
+            to_trash: true,
+            missing_ok: true,
+        };
+        self.change(paths.iter().map(remove).collect()).await
+    }
+
+    async fn change(&self, changes: Vec<Change>) -> Result<()> {
+        for batch in changes.chunks(MAX_CHANGES) {
+            let storage = self.to.storage();
+            self.options
+                .cancel
+                .run_until_cancelled(storage.batch(None, batch.to_vec()))
+                .await
+                .ok_or(Error::Interrupted)??;
+        }
+        Ok(())
+    }
+}
+
+async fn send(from: Arc<dyn Storage>, to: WebHdfs, step: Step, options: Options) -> Result<()> {
+    let (mut bytes, mut sink) =
+        (from.read_all(step.source.into()), to.create(&step.target, options.replication).await?);
+    while let Some(piece) = bytes.try_next().await? {
+        options.meter.pass(piece.len()).await;
+        sink.write(piece).await?;
+    }
+    sink.finish().await
+}
+
+/// Cuts `files` into runs that end once they hold `count` files or `bytes` bytes.
+pub fn groups(files: Vec<Step>, count: usize, bytes: u64) -> impl Iterator<Item = Vec<Step>> {
+    let mut files = files.into_iter();
+    std::iter::from_fn(move || {
+        let (mut group, mut held) = (Vec::new(), 0);
+        while group.len() < count
+            && held < bytes
+            && let Some(step) = files.next()
+        {
+            held += step.source.status.length;
+            group.push(step);
+        }
+        (!group.is_empty()).then_some(group)
+    })
+}

@@ -1,0 +1,84 @@
+//! Copying to this machine's files.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use proto::namespace::{Change, Properties};
+use proto::units::MIB;
+use proto::{DfsPath, Result};
+
+use super::{Meter, Options, Step, run_all};
+use crate::storage::local::{Draft, blocking};
+use crate::{LocalStorage, Storage, StoredFile};
+
+/// Bytes up to which a file is gathered in memory and written in one go.
+const SMALL_FILE: u64 = MIB;
+/// Chunks of one file that are fetched at once, most often from different machines.
+const CHUNKS_AT_ONCE: usize = 2;
+
+/// Carries out `steps`, whose sources are in `from` and whose targets are local.
+pub async fn download(from: Arc<dyn Storage>, steps: Vec<Step>, options: &Options) -> Result<()> {
+    let (dirs, files): (Vec<_>, Vec<_>) = steps.into_iter().partition(|step| step.source.status.is_dir());
+    let make = |step: &Step| Change::MakeDir {
+        path: step.target.clone(),
+        properties: Properties::default(),
+        parents: true,
+    };
+    LocalStorage.batch(None, dirs.iter().map(make).collect()).await?;
+
+    let jobs = files.into_iter().map(|Step { source, target, .. }| {
+        let (from, meter, properties) =
+            (from.clone(), options.meter.clone(), options.preserve.properties(&source.status));
+        (source.status.length, async move { fetch(&*from, source.into(), target, properties, &meter).await })
+    });
+    run_all(options, jobs).await?;
+
+    let finish = |step: Step| Change::Set {
+        path: step.target,
+        properties: options.preserve.properties(&step.source.status),
+    };
+    LocalStorage.batch(None, dirs.into_iter().rev().map(finish).collect()).await.map(drop)
+}
+
+async fn fetch(
+    from: &dyn Storage,
+    file: StoredFile,
+    target: DfsPath,
+    properties: Properties,
+    meter: &Meter,
+) -> Result<()> {
+    if file.length <= SMALL_FILE {
+        let pieces: Vec<_> = from.read(&file, 0..file.length).try_collect().await?;
+        meter.pass(file.length as usize).await;
+        return blocking(move || {
+            let draft = Draft::new(target)?;
+            pieces.iter().try_for_each(|piece| draft.append(piece))?;
+            draft.finish(&properties)
+        })
+        .await;
+    }
+
+    let draft = Arc::new(Draft::new(target)?);
+    let in_order = file.extents.is_empty() || !draft.is_seekable();
+    let whole = std::iter::once(0..file.length);
+    let ranges: Vec<Range<u64>> =
+        if in_order { whole.collect() } else { file.spans().map(|(span, _)| span).collect() };
+    let copy = |range: Range<u64>| {
+        let (mut offset, mut pieces, draft) = (range.start, from.read(&file, range), &draft);
+        async move {
+            while let Some(piece) = pieces.try_next().await? {
+                let (draft, length) = (draft.clone(), piece.len());
+                meter.pass(length).await;
+                blocking(
+                    move || if in_order { draft.append(&piece) } else { draft.write_at(&piece, offset) },
+                )
+                .await?;
+                offset += length as u64;
+            }
+            Ok::<_, proto::Error>(())
+        }
+    };
+    stream::iter(ranges).map(Ok).try_for_each_concurrent(CHUNKS_AT_ONCE, copy).await?;
+    blocking(move || draft.finish(&properties)).await
+}
