@@ -13,7 +13,6 @@ use tokio_util::sync::CancellationToken;
 
 use crate::disk;
 use crate::job::{Job, Site, failure_of};
-use crate::kept::Product;
 use crate::limits::{Limits, Vitals};
 use crate::logs::Log;
 use crate::process::{Channel, TaskProcess};
@@ -67,28 +66,31 @@ impl Attempt {
     ) -> Result<(Success, Option<Arc<MapOutput>>), Failure> {
         let (worker, id) = (&self.worker, self.assignment.attempt);
         let site = self.stop.run_until_cancelled(self.job.site(worker)).await.ok_or_else(stopped)??;
-        let cache_key = self.assignment.split.as_ref().and_then(|split| split.cache_key);
-        let product = cache_key.map(|key| Product { worker, job: &self.job, site: &site, attempt: id, key });
-
-        let restored = match &product {
-            Some(product) => self.stop.run_until_cancelled(product.restore()).await.flatten(),
-            None => None,
-        };
-        let (success, segments) = match restored {
-            Some(result) => result,
-            None => {
-                self.execute(&site, log, litter).await.inspect_err(|_| litter.push(site.map_output(id)))?
-            }
-        };
-        if let Some(product) = product.filter(|_| !success.reused) {
-            self.stop.run_until_cancelled(product.keep(&success, &segments)).await;
+        if id.task.phase == Phase::Reduce || self.job.context.code.reduces == 0 {
+            return Ok((self.execute(&site, log, litter).await?.0, None));
         }
 
-        let output = (id.task.phase == Phase::Map && self.job.context.code.reduces > 0).then(|| {
-            let (path, owner, digest) = (site.map_output(id), site.account.clone(), success.digest);
-            Arc::new(MapOutput::new(id, path, owner, segments, digest, cache_key))
-        });
-        Ok((success, output))
+        let (path, owner) = (site.map_output(id), site.account.clone());
+        let cache_key = self.assignment.split.as_ref().and_then(|split| split.cache_key);
+        let mut restored = None;
+        if let Some(key) = cache_key {
+            let (worker, owner, path) = (worker.clone(), owner.clone(), path.clone());
+            restored = disk::blocking(move || worker.kept.restore(&owner, key, id.task.index, &path)).await;
+        }
+        let result = match restored {
+            Some(result) => result,
+            None => self.execute(&site, log, litter).await.inspect_err(|_| litter.push(path.clone()))?,
+        };
+        if let Some(key) = cache_key.filter(|_| !result.0.reused) {
+            let (keeper, owner, path, result) = (worker.clone(), owner.clone(), path.clone(), result.clone());
+            let gone = disk::blocking(move || keeper.kept.keep(&owner, key, &result, &path)).await;
+            if !gone.is_empty() {
+                worker.ledger.announce(Event::Evicted(gone));
+            }
+        }
+        let (success, segments) = result;
+        let output = MapOutput::new(id, path, owner, segments, success.digest, cache_key);
+        Ok((success, Some(Arc::new(output))))
     }
 
     async fn execute(
@@ -104,7 +106,7 @@ impl Attempt {
         let space = TaskSpace {
             node: worker.info.node.to_string(),
             rack: worker.info.rack.clone(),
-            shuffle_token: None,
+            shuffle_token: worker.shuffle_token.clone(),
             source: worker.info.incarnation,
             work_dir: runner.work_dir(),
             scratch_dir: runner.scratch_dir(),

@@ -60,7 +60,7 @@ impl Job {
     }
 
     /// The job's files, with the rights of its submitter.
-    pub fn fetcher(&self, worker: &Worker) -> Result<Fetcher> {
+    fn fetcher(&self, worker: &Worker) -> Result<Fetcher> {
         Ok(match &worker.cluster {
             Some(client) => Fetcher::Cluster(client.with_token(&self.token.lock())?),
             None => Fetcher::Local,

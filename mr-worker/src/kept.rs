@@ -1,38 +1,28 @@
-//! Maps' results, kept for `--incremental` under their splits' cache keys.
+//! Maps' output, kept for `--incremental` under their splits' cache keys.
 //!
-//! It is only ever a cache. Nothing is synced, every failure is a miss, and damage is caught by checksums:
-//! a reduce's for map output, and ours for a map-only job's files. Each user has their own entries and
-//! their own limit, past which the least recently used go.
+//! It is only ever a cache. Nothing is synced, every failure is a miss, and a reduce's checksums catch
+//! damage. Each user has their own entries and their own limit, past which the least recently used go.
+//! A map-only job's output is in the DFS, and mr-master keeps that.
 //!
-//! An entry is a directory, `USER/KEY`, that holds a [`Record`] and the files `0`, `1`…
+//! An entry is a directory, `USER/KEY`, with a second name for the map's file and a record of its result.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::SystemTime;
 
-use bytes::Bytes;
-use client::{Storage, StoredFile};
-use futures_util::TryStreamExt;
 use parking_lot::Mutex;
-use proto::job::{AttemptId, ContentHash};
+use proto::job::ContentHash;
+use proto::rpc;
 use proto::task::{Digest, Segment, Success, TaskStats};
-use proto::units::MIB;
-use proto::worker::Event;
-use proto::{DfsPath, Error, IoContext, Result, rpc};
-use serde::{Deserialize, Serialize};
-use tokio::io::AsyncWriteExt;
 
 use crate::accounts::Account;
 use crate::disk;
-use crate::job::{Job, Site};
-use crate::shipped::Fetcher;
-use crate::worker::Worker;
 
-/// Carries the format's version. An entry without it is a miss.
+/// A hash, then the result and its segments. The name carries the format's version.
 const RECORD: &str = "record.v1";
+const OUTPUT: &str = "output";
 
 pub struct Kept {
     root: PathBuf,
@@ -44,16 +34,6 @@ pub struct Kept {
 struct Entry {
     size: u64,
     used: SystemTime,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Record {
-    /// The map's index then, which is part of its files' names.
-    index: u32,
-    success: Success,
-    segments: Vec<Segment>,
-    /// Of each of [`Success::files`].
-    hashes: Vec<ContentHash>,
 }
 
 impl Kept {
@@ -77,6 +57,52 @@ impl Kept {
 
     pub fn keys(&self) -> Vec<ContentHash> {
         self.entries.lock().values().flat_map(|entries| entries.keys().copied()).collect()
+    }
+
+    /// Puts an earlier output at `to`, as that of the map with this `index`.
+    pub fn restore(
+        &self,
+        owner: &Account,
+        key: ContentHash,
+        index: u32,
+        to: &Path,
+    ) -> Option<(Success, Vec<Segment>)> {
+        self.touch(owner, key)?;
+        let dir = self.dir(owner, key);
+        let record =
+            read_record(&dir.join(RECORD)).filter(|_| duplicate(owner, &dir.join(OUTPUT), to).is_ok());
+        let Some((success, segments)) = record else {
+            self.discard(owner, key);
+            return None;
+        };
+        let TaskStats { input_records, input_bytes, output_records, output_bytes, .. } = success.stats;
+        let stats =
+            TaskStats { input_records, input_bytes, output_records, output_bytes, ..TaskStats::default() };
+        Some((Success { digest: Digest::of_map(index, &segments), stats, reused: true, ..success }, segments))
+    }
+
+    /// Returns the keys that are not held afterwards: those that had to go, or `key` itself.
+    pub fn keep(
+        &self,
+        owner: &Account,
+        key: ContentHash,
+        result: &(Success, Vec<Segment>),
+        output: &Path,
+    ) -> Vec<ContentHash> {
+        // Files that the map wrote straight to the job's output would be missing from a later job's.
+        if !result.0.files.is_empty() {
+            return vec![key];
+        }
+        let kept = self.draft(owner).and_then(|draft| {
+            duplicate(owner, output, &draft.path().join(OUTPUT))?;
+            let record = rpc::encode(result);
+            fs::write(draft.path().join(RECORD), [blake3::hash(&record).as_bytes(), &record[..]].concat())?;
+            self.admit(owner, key, draft.path())
+        });
+        kept.unwrap_or_else(|error| {
+            tracing::warn!(%error, "cannot keep a map's output for later jobs");
+            vec![key]
+        })
     }
 
     pub fn discard(&self, owner: &Account, key: ContentHash) {
@@ -129,156 +155,11 @@ impl Kept {
     }
 }
 
-/// What one attempt makes, or need not make.
-pub struct Product<'a> {
-    pub worker: &'a Arc<Worker>,
-    pub job: &'a Job,
-    pub site: &'a Site,
-    pub attempt: AttemptId,
-    pub key: ContentHash,
-}
-
-impl Product<'_> {
-    /// Puts an earlier result where the attempt would have written it.
-    pub async fn restore(&self) -> Option<(Success, Vec<Segment>)> {
-        let (kept, owner) = (&self.worker.kept, &self.site.account);
-        kept.touch(owner, self.key)?;
-        let restored = self.with_files(async |files| self.try_restore(files.storage()).await).await;
-        let failed = |error: &Error| {
-            tracing::info!(attempt = %self.attempt, %error, "cannot reuse a map's result");
-            kept.discard(owner, self.key);
-            disk::remove(&self.site.map_output(self.attempt));
-        };
-        restored.inspect_err(failed).ok()
-    }
-
-    pub async fn keep(&self, success: &Success, segments: &[Segment]) {
-        let keeping = self.with_files(async |files| self.try_keep(files.storage(), success, segments).await);
-        let gone = keeping.await.unwrap_or_else(|error| {
-            tracing::info!(attempt = %self.attempt, %error, "cannot keep a map's result");
-            vec![self.key]
-        });
-        if !gone.is_empty() {
-            self.worker.ledger.announce(Event::Evicted(gone));
-        }
-    }
-
-    async fn with_files<T>(&self, work: impl AsyncFnOnce(&Fetcher) -> Result<T>) -> Result<T> {
-        let files = self.job.fetcher(self.worker)?;
-        let result = work(&files).await;
-        if let Fetcher::Cluster(client) = files {
-            tokio::spawn(async move { client.close().await });
-        }
-        result
-    }
-
-    fn staged(&self, n: usize) -> Result<DfsPath> {
-        self.job.context.staged_path(self.attempt, n).parse()
-    }
-
-    async fn try_restore(&self, storage: &dyn Storage) -> Result<(Success, Vec<Segment>)> {
-        let dir = self.worker.kept.dir(&self.site.account, self.key);
-        let Record { index: old_index, mut success, segments, hashes } = read_record(&dir.join(RECORD))?;
-        let index = self.attempt.task.index;
-        if segments.len() != self.job.context.code.reduces as usize {
-            return Err(Error::damaged(dir.display(), "it has another number of partitions"));
-        }
-        if !segments.is_empty() {
-            let (from, to) = (dir.join(MAP_OUTPUT), self.site.map_output(self.attempt));
-            let owner = self.site.account.clone();
-            disk::blocking(move || duplicate(&owner, &from, &to)).await.context(dir.display())?;
-            success.digest = Digest::of_map(index, &segments);
-        }
-        for (n, (name, hash)) in success.files.iter_mut().zip(hashes).enumerate() {
-            self.upload(storage, &dir.join(n.to_string()), hash, &self.staged(n)?).await?;
-            *name = renumber(name, old_index, index);
-        }
-        let TaskStats { input_records, input_bytes, output_records, output_bytes, .. } = success.stats;
-        success.stats =
-            TaskStats { input_records, input_bytes, output_records, output_bytes, ..TaskStats::default() };
-        Ok((Success { reused: true, ..success }, segments))
-    }
-
-    async fn upload(
-        &self,
-        storage: &dyn Storage,
-        from: &Path,
-        hash: ContentHash,
-        to: &DfsPath,
-    ) -> Result<()> {
-        let mut file = File::open(from).context(from.display())?;
-        let mut sink = storage.create(to, self.site.policy.replication).await?;
-        let mut hasher = blake3::Hasher::new();
-        loop {
-            let mut piece = Vec::new();
-            (&mut file).take(MIB).read_to_end(&mut piece).context(from.display())?;
-            if piece.is_empty() {
-                break;
-            }
-            hasher.update(&piece);
-            sink.write(Bytes::from(piece)).await?;
-        }
-        if hasher.finalize() != hash {
-            return Err(Error::damaged(from.display(), "its hash has changed"));
-        }
-        sink.finish().await
-    }
-
-    async fn try_keep(
-        &self,
-        storage: &dyn Storage,
-        success: &Success,
-        segments: &[Segment],
-    ) -> Result<Vec<ContentHash>> {
-        let (worker, owner, key) = (self.worker.clone(), self.site.account.clone(), self.key);
-        let draft = worker.kept.draft(&owner).context(worker.kept.root.display())?;
-        let mut hashes = Vec::new();
-        let mut room = worker.kept.limit;
-        for n in 0..success.files.len() {
-            let file = StoredFile::from(storage.lookup(&self.staged(n)?, true).await?);
-            room = room
-                .checked_sub(file.length)
-                .ok_or_else(|| Error::over_limit("the result", "incremental_limit"))?;
-            hashes.push(download(storage, &file, &draft.path().join(n.to_string())).await?);
-        }
-        let record = Record {
-            index: self.attempt.task.index,
-            success: success.clone(),
-            segments: segments.to_vec(),
-            hashes,
-        };
-        let map_output = self.site.map_output(self.attempt);
-        let admitting = disk::blocking(move || {
-            if !record.segments.is_empty() {
-                duplicate(&owner, &map_output, &draft.path().join(MAP_OUTPUT))?;
-            }
-            let bytes = rpc::encode(&record);
-            fs::write(draft.path().join(RECORD), [blake3::hash(&bytes).as_bytes(), &bytes[..]].concat())?;
-            worker.kept.admit(&owner, key, draft.path())
-        });
-        admitting.await.context(self.worker.kept.root.display())
-    }
-}
-
-/// The file of an entry that holds output for the shuffle.
-const MAP_OUTPUT: &str = "shuffle";
-
-fn read_record(path: &Path) -> Result<Record> {
-    match fs::read(path).context(path.display())?.split_first_chunk::<32>() {
-        Some((hash, bytes)) if blake3::hash(bytes) == *hash => rpc::decode(bytes),
-        _ => Err(Error::damaged(path.display(), "its hash has changed")),
-    }
-}
-
-async fn download(storage: &dyn Storage, from: &StoredFile, to: &Path) -> Result<ContentHash> {
-    let mut file = tokio::fs::File::create(to).await.context(to.display())?;
-    let (mut pieces, mut hasher) = (storage.read(from, 0..from.length), blake3::Hasher::new());
-    while let Some(piece) = pieces.try_next().await? {
-        hasher.update(&piece);
-        file.write_all(&piece).await.context(to.display())?;
-    }
-    file.flush().await.context(to.display())?;
-    Ok(hasher.finalize().into())
+fn read_record(path: &Path) -> Option<(Success, Vec<Segment>)> {
+    let bytes = fs::read(path).ok()?;
+    let (_, record) =
+        bytes.split_first_chunk::<32>().filter(|(hash, record)| blake3::hash(record) == **hash)?;
+    rpc::decode(record).ok()
 }
 
 /// Gives a task's file a second name. Only `--local` keeps its results on another file system.
@@ -292,16 +173,10 @@ fn duplicate(owner: &Account, from: &Path, to: &Path) -> io::Result<()> {
     }
 }
 
-/// An output file's name, for a map that has another index in this run.
-fn renumber(name: &str, old: u32, new: u32) -> String {
-    match name.rsplit_once(&format!("{old:05}")) {
-        Some((before, after)) => format!("{before}{new:05}{after}"),
-        None => name.to_owned(),
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use proto::units::MIB;
+
     use super::*;
 
     #[test]
@@ -325,10 +200,5 @@ mod tests {
         let mut after_restart = Kept::open(dir.path().to_owned(), MIB).keys();
         after_restart.sort();
         assert_eq!(after_restart, [[1; 32], [3; 32], [9; 32]]);
-    }
-
-    #[test]
-    fn a_reused_file_takes_the_new_index() {
-        assert_eq!(renumber("day00003/part-00003.gz", 3, 12), "day00003/part-00012.gz");
     }
 }

@@ -15,6 +15,7 @@ mod limits;
 mod link;
 mod logs;
 mod process;
+mod rehearsal;
 mod runner;
 mod shipped;
 mod shuffle;
@@ -31,6 +32,7 @@ use proto::{Address, Host, Result};
 
 pub use self::config::Config;
 pub use self::process::guard;
+pub use self::rehearsal::Rehearsal;
 use self::worker::Worker;
 
 /// Works for the cluster's active mr-master until `host` is shut down.
@@ -52,7 +54,8 @@ pub async fn serve_local(
     work(Worker::new(host, config, None, kept)?, listener, Locator::Fixed(master)).await
 }
 
-async fn work(worker: Arc<Worker>, listener: Listener, master: Locator) -> Result<()> {
+async fn work(worker: Worker, listener: Listener, master: Locator) -> Result<()> {
+    let worker = Arc::new(worker);
     let shutdown = &worker.host.shutdown;
     let routes =
         worker.host.routes(worker.clone()).download(shuffle::fetch).call(

@@ -97,15 +97,12 @@ impl Runners {
     }
 
     pub async fn retire_all_of(&self, job: JobId) {
-        let retiring: VecDeque<_>;
+        let mut retiring: VecDeque<_>;
         {
             let mut idle = self.idle.lock();
             (retiring, *idle) = idle.drain(..).partition(|runner| runner.job == job);
         }
-        futures_util::future::join_all(
-            retiring.into_iter().map(async |mut runner| runner.process.stop().await),
-        )
-        .await;
+        futures_util::future::join_all(retiring.iter_mut().map(|runner| runner.process.stop())).await;
     }
 }
 

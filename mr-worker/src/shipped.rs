@@ -52,7 +52,7 @@ pub struct Cached {
 }
 
 impl Fetcher {
-    pub fn storage(&self) -> &dyn Storage {
+    fn storage(&self) -> &dyn Storage {
         match self {
             Self::Cluster(client) => client,
             Self::Local => &LocalStorage,

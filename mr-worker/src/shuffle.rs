@@ -104,7 +104,7 @@ pub async fn fetch(worker: Arc<Worker>, caller: Claims, request: FetchSegments) 
     let waiting = tokio::time::timeout(POLL_WAIT, job.ended.run_until_cancelled(job.served.after(cursor)));
     let pending = waiting.await.ok().flatten().unwrap_or_default();
     let reply = Reply { pending, partition: partition as usize, in_place, current: None };
-    Ok(Body::from_stream(stream::unfold(reply, async |mut reply| {
+    Ok(Body::from_stream(stream::unfold(reply, |mut reply| async move {
         if reply.is_complete() {
             return None;
         }

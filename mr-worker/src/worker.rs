@@ -28,6 +28,8 @@ pub struct Worker {
     pub info: WorkerInfo,
     /// `None` under `--local`.
     pub cluster: Option<Client>,
+    /// Only outside the cluster, where a job's own token means nothing to this worker.
+    pub shuffle_token: Option<Token>,
     pub accounts: Accounts,
     pub ledger: Ledger,
     pub logs: Arc<Logs>,
@@ -40,7 +42,7 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(mut host: Host, config: Config, cluster: Option<Client>, kept: PathBuf) -> Result<Arc<Self>> {
+    pub fn new(mut host: Host, config: Config, cluster: Option<Client>, kept: PathBuf) -> Result<Self> {
         // Tasks are given paths below it, and run elsewhere.
         host.dir = std::path::absolute(&host.dir).context(host.dir.display())?;
         let accounts = Accounts::open(&host.dir, &config)?;
@@ -52,9 +54,10 @@ impl Worker {
         }
         let proto::Server { node, rack, address } = host.server.clone();
         let slots = config.slots();
-        Ok(Arc::new(Self {
+        Ok(Self {
             info: WorkerInfo { node, rack, address, incarnation: fastrand::u64(..), slots, admins_only },
             cluster,
+            shuffle_token: None,
             accounts,
             ledger: Ledger::default(),
             logs: Logs::open(host.dir.join("logs"))?,
@@ -65,7 +68,7 @@ impl Worker {
             chores: TaskTracker::new(),
             host,
             config,
-        }))
+        })
     }
 
     pub fn job(&self, id: JobId) -> Option<Arc<Job>> {

@@ -6,6 +6,7 @@ mod inspect;
 mod launch;
 mod local;
 mod logs;
+mod replay;
 mod run;
 pub mod why;
 
@@ -32,6 +33,8 @@ pub enum Command {
     Logs(logs::Args),
     /// Stop a job, and leave its output path as it was
     Kill(Subject),
+    /// Run a failed task again on this machine, and find the record that fails it
+    Replay(replay::Args),
     /// Show where a job's time went, and what would make it faster
     Explain(Subject),
 }
@@ -54,6 +57,7 @@ pub async fn run(command: Command, cluster: &Cluster) -> Result<ExitCode> {
         Command::Wait(job) => inspect::wait(job, &jobs_of(cluster)?).await,
         Command::Logs(args) => logs::run(args, &jobs_of(cluster)?).await,
         Command::Kill(job) => inspect::kill(job, &jobs_of(cluster)?).await,
+        Command::Replay(args) => replay::run(args, cluster).await,
         Command::Explain(job) => explain::run(job, &jobs_of(cluster)?).await,
     }
 }
