@@ -1,1 +1,25 @@
-//! Quern's metadata server.
+//! Quern's metadata server: the namespace, the chunk table, leases, placement and repair.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `table` | Compact tables that are cheap to clone and to roll back |
+//! | `fs` | The replicated state, and the commands that change it |
+//! | `replicas` | Where replicas are; placement and repair |
+//! | `core` | Those two behind one synchronous interface: [`Core`] |
+//! | `raft` | The log, snapshots, and the group of masters |
+//! | `server` | Routes and timers: [`serve`] |
+
+mod config;
+mod core;
+mod fs;
+mod raft;
+mod replicas;
+mod server;
+mod table;
+
+pub use self::config::Config;
+pub use self::core::{Allocation, Core};
+pub use self::fs::{Command, Done, FileSystem, Position, Proposal};
+pub use self::raft::restore;
+pub use self::replicas::Census;
+pub use self::server::serve;

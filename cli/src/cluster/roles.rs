@@ -31,9 +31,8 @@ impl Role {
         settings: &Settings,
         dir: &NodeDir,
     ) -> Result<()> {
-        let _ = (settings, dir.is_founder());
         match self {
-            Self::DfsMaster => listener.serve(host.routes(()), &host.shutdown).await,
+            Self::DfsMaster => dfs_master::serve(host, listener, dfs_master_config(settings, dir)).await,
 
             Self::Chunkserver => chunkserver::serve(host, listener, chunkserver_config(settings)).await,
 
@@ -63,6 +62,19 @@ fn chunkserver_config(settings: &Settings) -> chunkserver::Config {
         capacity: settings.capacity.as_ref().map(|size| size.value),
         repair_rate: settings.repair_rate.as_ref().map_or(default.repair_rate, |size| size.value),
         scrub_every: settings.scrub_every.as_ref().map_or(default.scrub_every, |span| span.value),
+    }
+}
+
+fn dfs_master_config(settings: &Settings, dir: &NodeDir) -> dfs_master::Config {
+    let defaults = dfs_master::Config::default();
+    dfs_master::Config {
+        chunk_size: settings.chunk_size.as_ref().map_or(defaults.chunk_size, |size| size.value),
+        replication: settings.replication.unwrap_or(defaults.replication),
+        repair_after: settings.repair_after.as_ref().map_or(defaults.repair_after, |span| span.value),
+        trash_lifetime: settings.trash_lifetime.as_ref().map_or(defaults.trash_lifetime, |span| span.value),
+        names: settings.names.clone().unwrap_or_default(),
+        found: dir.is_founder(),
+        addresses: settings.master_addresses.clone().unwrap_or_default(),
     }
 }
 

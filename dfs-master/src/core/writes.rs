@@ -1,0 +1,187 @@
+//! The leader's part in a change: admitting it before it is logged, and completing its reply afterwards.
+
+use std::time::Duration;
+
+use proto::auth::{Claims, Scope};
+use proto::chunk::Writable;
+use proto::master::{Batch, MAX_CHANGES};
+use proto::namespace::{Change, Content, Outcome};
+use proto::units::Millis;
+use proto::{ChunkId, Error, NodeName, Result, SessionId};
+
+use super::Core;
+use super::reads::awaiting_reports;
+use crate::fs::{Admitted, Chunk, Command, Done, Rules};
+use crate::replicas::Wanted;
+
+/// Sessions open at once: one for every task of a thousand large machines.
+const MAX_SESSIONS: usize = 200_000;
+/// Bounds how long a dead client can hold a lease.
+const MAX_TTL: Duration = Duration::from_secs(60 * 60);
+/// Chunks that one batch may allocate.
+const MAX_ALLOCATED: u64 = 100_000;
+/// How long a new leader expects chunkservers that it has never heard of: two heartbeats.
+const FIRST_BEATS: Millis = 2_000;
+/// How many chunks' worth of trash a full cluster gives up at a time.
+const TRASH_STEP: u64 = 8;
+
+/// An `Allocate` change, kept while its batch is in the log. Its chunks are placed only afterwards.
+pub struct Allocation {
+    count: u32,
+    replication: u8,
+    near: Option<NodeName>,
+    avoid: Vec<NodeName>,
+}
+
+impl Core {
+    pub fn open_session(&mut self, caller: &Claims, ttl: Duration) -> Result<(SessionId, Command)> {
+        if self.fs.sessions().len() >= MAX_SESSIONS {
+            return Err(Error::over_limit("the number of sessions", MAX_SESSIONS));
+        }
+        if ttl > MAX_TTL {
+            return Err(Error::over_limit("a session's time to live", format_args!("{MAX_TTL:?}")));
+        }
+        // Random, so that not even a restored master gives a new client an old one's id.
+        let id = SessionId(self.random.u64(..));
+        Ok((id, Command::OpenSession { id, user: caller.user.clone(), ttl }))
+    }
+
+    pub fn keep_alive(&mut self, caller: &Claims, session: SessionId, now: Millis) -> Result<()> {
+        self.fs.check_session(caller, session)?;
+        self.leading()?.heard.insert(session, now);
+        Ok(())
+    }
+
+    /// An error here means that nothing was logged. Pass the allocations on to [`Core::complete`].
+    pub fn admit(&mut self, caller: Claims, batch: Batch, now: Millis) -> Result<(Command, Vec<Allocation>)> {
+        if self.fs.history.is_outdated() {
+            return Err(Error::OutdatedMaster);
+        }
+        let allocations: Vec<_> = batch.changes.iter().filter_map(Allocation::of).collect();
+        if batch.changes.len() > MAX_CHANGES {
+            return Err(Error::over_limit("the number of changes in a batch", MAX_CHANGES));
+        }
+        if allocations.iter().map(|allocation| u64::from(allocation.count)).sum::<u64>() > MAX_ALLOCATED {
+            return Err(Error::over_limit("the number of chunks that a batch allocates", MAX_ALLOCATED));
+        }
+        // Only the log can say that a session has expired: this master may have been deposed.
+        let _ = self.keep_alive(&caller, batch.session, now);
+
+        let mut verdict = self.check_grants(&batch);
+        for allocation in &allocations {
+            verdict = verdict.and_then(|()| self.check_room(allocation, now));
+        }
+        let refusal = match verdict {
+            Err(error) if error.is_transient() => return Err(error),
+            verdict => verdict.err(),
+        };
+        let rules = Rules { chunk_size: self.config.chunk_size as u32, replication: self.config.replication };
+        Ok((Command::Batch(Box::new(Admitted { caller, batch, rules, refusal })), allocations))
+    }
+
+    /// Adds chains and grants to what a batch did.
+    pub fn complete(
+        &mut self,
+        done: Vec<Done>,
+        allocations: &[Allocation],
+        now: Millis,
+    ) -> Result<Vec<Outcome>> {
+        let mut allocations = allocations.iter();
+        let mut outcomes = Vec::with_capacity(done.len());
+        for done in done {
+            let secret = &self.secret;
+            let writable = |chunk, version, offset, chain| Writable {
+                chunk,
+                version,
+                offset,
+                grant: secret.grant(Scope::Write { chunk, version }, now),
+                chain,
+            };
+            outcomes.push(match done {
+                Done::Changed => Outcome::Done,
+                Done::Allocated { first } => {
+                    let reused = || Error::invalid("batch", "its number was used for another");
+                    let allocation = allocations.next().ok_or_else(reused)?;
+                    // The batch has been applied, so a failure now can only ask for it to be sent again.
+                    let chains = self.replicas.place(&self.wanted(allocation), allocation.count);
+                    let chains = chains.map_err(|error| Error::Busy { reason: error.to_string() })?;
+                    let new = |(id, chain)| writable(ChunkId(id), Chunk::FIRST_VERSION, 0, chain);
+                    Outcome::Allocated((first.0..).zip(chains).map(new).collect())
+                }
+                Done::Leased { mut lease, tail } => {
+                    lease.tail = tail.and_then(|(piece, version)| {
+                        let chunk = self.fs.chunk(piece.chunk).filter(|chunk| !chunk.sealed)?;
+                        let chain = self.replicas.chain_to_reopen(piece, chunk.replication)?;
+                        Some(writable(piece.chunk, version, piece.length.into(), chain))
+                    });
+                    Outcome::Leased(lease)
+                }
+            });
+        }
+        Ok(outcomes)
+    }
+
+    fn check_grants(&self, batch: &Batch) -> Result<()> {
+        for change in &batch.changes {
+            let Change::Create { content, .. } = change else { continue };
+            for part in content {
+                if let Content::Shared(extent) = part {
+                    self.secret.check_renewable(&extent.grant, extent.scope())?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn check_room(&mut self, allocation: &Allocation, now: Millis) -> Result<()> {
+        let just_began = now < self.leading()?.began + FIRST_BEATS;
+        let more_to_come = self.replicas.expects_servers()
+            || (just_began && self.fs.chunkservers.len() < self.config.replication.into());
+        match self.replicas.copies_for(&self.wanted(allocation)) {
+            Ok(copies) if copies == usize::from(allocation.replication) || !more_to_come => Ok(()),
+            _ if more_to_come => Err(awaiting_reports()),
+            Err(Error::ClusterFull) => Err(self.make_room(now)),
+            verdict => verdict.map(drop),
+        }
+    }
+
+    /// Gives up the oldest trash, and has the writer wait while space is coming back.
+    fn make_room(&mut self, now: Millis) -> Error {
+        let freeing = Error::Busy { reason: "the cluster is full, and is freeing space".to_owned() };
+        if self.needs_sweep(now) || self.replicas.is_freeing_space(now) {
+            return freeing;
+        }
+        let mut lacking = TRASH_STEP * self.config.chunk_size;
+        let oldest = self.fs.trash_ages().take_while(|(_, bytes)| {
+            let wanted = lacking > 0;
+            lacking = lacking.saturating_sub(*bytes);
+            wanted
+        });
+        match (oldest.map(|(removed, _)| removed).max(), &mut self.leading) {
+            (Some(removed), Some(leading)) => {
+                leading.give_up_trash_before = removed + 1;
+                freeing
+            }
+            _ => Error::ClusterFull,
+        }
+    }
+
+    /// Two copies are enough to accept a write. One is, if it is all that was asked for or that the cluster has.
+    fn wanted<'a>(&self, allocation: &'a Allocation) -> Wanted<'a> {
+        let single = self.config.replication == 1 && self.fs.chunkservers.len() <= 1;
+        let least = if single { 1 } else { allocation.replication.min(2) };
+        Wanted {
+            replication: allocation.replication,
+            least,
+            near: allocation.near.as_ref(),
+            avoid: &allocation.avoid,
+        }
+    }
+}
+
+impl Allocation {
+    fn of(change: &Change) -> Option<Self> {
+        let Change::Allocate { count, replication, near, avoid } = change else { return None };
+        Some(Self { count: *count, replication: *replication, near: near.clone(), avoid: avoid.clone() })
+    }
+}

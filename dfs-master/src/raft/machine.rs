@@ -1,0 +1,210 @@
+//! Applying committed entries to the core, and taking snapshots of it.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use futures_util::{Stream, TryStreamExt};
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::{EntryPayload, RaftSnapshotBuilder};
+use parking_lot::RwLock;
+use proto::units::{self, MIB, Millis};
+use proto::{Address, NodeName, Result, rpc};
+use tokio::sync::Notify;
+
+use super::snapshot::{self, Store};
+use super::{LogId, Member, Membership, Snapshot, SnapshotMeta, Types, blocking};
+use crate::core::Core;
+use crate::fs::{Command, Done, FileSystem, Position, Proposal};
+
+/// A batch that visits more entries than this is applied to a clone of the state, so that reads go on.
+const HEAVY: u64 = 2_000;
+/// The log is compacted once it passes this size and an eighth of the snapshot's. That bounds both the time
+/// to replay it and the share of all writing that goes to snapshots.
+const MIN_LOG_BYTES: u64 = 8 * MIB;
+
+/// What Raft and the request handlers both use.
+pub struct Shared {
+    pub core: RwLock<Core>,
+    /// Wakes the task that does the core's background work.
+    pub work: Notify,
+    addresses: BTreeMap<NodeName, Address>,
+    pub(super) snapshots: Store,
+    /// No other master is a member, or about to be, so nobody else can lead.
+    alone: AtomicBool,
+    log_bytes: AtomicU64,
+    snapshot_bytes: AtomicU64,
+}
+
+pub struct Machine {
+    shared: Arc<Shared>,
+    applied: Option<LogId>,
+    membership: Membership,
+}
+
+pub struct Frozen {
+    shared: Arc<Shared>,
+    meta: SnapshotMeta,
+    fs: FileSystem,
+}
+
+fn position(id: Option<LogId>) -> Position {
+    id.map_or_else(Position::default, |id| Position { term: id.leader_id.term, index: id.index })
+}
+
+impl Shared {
+    pub fn new(core: Core, dir: &std::path::Path) -> Arc<Self> {
+        Arc::new(Self {
+            addresses: core.config.addresses.clone(),
+            core: RwLock::new(core),
+            work: Notify::new(),
+            snapshots: Store::new(dir),
+            alone: AtomicBool::new(false),
+            log_bytes: AtomicU64::new(0),
+            snapshot_bytes: AtomicU64::new(0),
+        })
+    }
+
+    /// Changes the core, and sees to any background work that results.
+    pub fn change<T>(&self, change: impl FnOnce(&mut Core, Millis) -> T) -> T {
+        let (mut core, now) = (self.core.write(), units::now());
+        let result = change(&mut core, now);
+        if core.has_work(now) {
+            self.work.notify_one();
+        }
+        result
+    }
+
+    pub(super) fn address_of(&self, member: &Member) -> Option<Address> {
+        self.addresses.get(member.node.as_str()).cloned().or_else(|| member.address.parse().ok())
+    }
+
+    pub(super) fn is_alone(&self) -> bool {
+        self.alone.load(Ordering::Acquire)
+    }
+
+    pub(super) fn wants_snapshot(&self) -> bool {
+        self.log_bytes.load(Ordering::Relaxed)
+            > MIN_LOG_BYTES.max(self.snapshot_bytes.load(Ordering::Relaxed) / 8)
+    }
+
+    fn save(&self, meta: SnapshotMeta, fs: &FileSystem) -> Result<()> {
+        self.snapshots.save(&meta, fs)?;
+        self.snapshot_bytes.store(self.snapshots.size(), Ordering::Relaxed);
+        Ok(())
+    }
+}
+
+impl Machine {
+    /// Starts from the snapshot, if there is one.
+    pub fn load(shared: Arc<Shared>) -> Result<Self> {
+        let mut machine = Self { shared, applied: None, membership: Membership::default() };
+        if let Some((meta, fs)) = machine.shared.snapshots.load()? {
+            machine.shared.snapshot_bytes.store(machine.shared.snapshots.size(), Ordering::Relaxed);
+            machine.adopt(meta, fs);
+        }
+        Ok(machine)
+    }
+
+    fn adopt(&mut self, meta: SnapshotMeta, fs: FileSystem) -> FileSystem {
+        self.applied = meta.last_log_id;
+        self.set_membership(meta.last_membership);
+        self.shared.change(|core, now| core.replace(position(self.applied), fs, Vec::new(), now))
+    }
+
+    fn set_membership(&mut self, membership: Membership) {
+        self.shared.alone.store(membership.nodes().count() == 1, Ordering::Release);
+        let addresses = membership.nodes().filter_map(|(_, member)| self.shared.address_of(member));
+        self.shared.core.write().set_masters(addresses.collect());
+        self.membership = membership;
+    }
+
+    async fn run(&self, proposal: Proposal) -> Result<Vec<Done>> {
+        let at = position(self.applied);
+        let apart = match &proposal.command {
+            Command::Batch(batch) => {
+                let core = self.shared.core.read();
+                (core.fs.weight(batch) > HEAVY).then(|| core.fs.clone())
+            }
+            _ => None,
+        };
+        let Some(mut fs) = apart else {
+            return self.shared.change(|core, now| core.apply(at, proposal, now));
+        };
+        let shared = self.shared.clone();
+        blocking(move || {
+            let (reply, events) = fs.apply(at, proposal);
+            drop(shared.change(|core, now| core.replace(at, fs, events, now)));
+            reply
+        })
+        .await
+    }
+}
+
+impl RaftStateMachine<Types> for Machine {
+    type SnapshotData = File;
+    type SnapshotBuilder = Frozen;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, Membership)> {
+        Ok((self.applied, self.membership.clone()))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        while let Some((entry, responder)) = entries.try_next().await? {
+            self.applied = Some(entry.log_id);
+            self.shared.log_bytes.fetch_add(super::log::size_of_entry(&entry) as u64, Ordering::Relaxed);
+            let mut reply = Ok(Vec::new());
+            match entry.payload {
+                EntryPayload::Blank => {}
+                EntryPayload::Normal(encoded) => reply = self.run(rpc::decode(&encoded.0)?).await,
+                EntryPayload::Membership(members) => {
+                    self.set_membership(Membership::new(self.applied, members))
+                }
+            }
+            if let Some(responder) = responder {
+                responder.send(reply);
+            }
+            tokio::task::consume_budget().await;
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Frozen {
+        self.shared.log_bytes.store(0, Ordering::Relaxed);
+        let meta = SnapshotMeta { last_log_id: self.applied, last_membership: self.membership.clone() };
+        Frozen { shared: self.shared.clone(), meta, fs: self.shared.core.read().fs.clone() }
+    }
+
+    async fn install_snapshot(&mut self, meta: &SnapshotMeta, mut file: File) -> io::Result<()> {
+        let (shared, saved) = (self.shared.clone(), meta.clone());
+        let fs = blocking(move || {
+            let (_, fs) = snapshot::read(&mut file, "the leader's snapshot".as_ref())?;
+            shared.save(saved, &fs).map(|()| fs)
+        });
+        let old = self.adopt(meta.clone(), fs.await?);
+        blocking(move || drop(old)).await;
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        self.shared.snapshots.open()
+    }
+}
+
+impl RaftSnapshotBuilder<Types> for Frozen {
+    type SnapshotData = File;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        let (shared, meta, fs) = (self.shared.clone(), self.meta.clone(), std::mem::take(&mut self.fs));
+        blocking(move || {
+            shared.save(meta, &fs)?;
+            shared.snapshots.open()?.ok_or_else(|| io::ErrorKind::NotFound.into())
+        })
+        .await
+    }
+}

@@ -1,0 +1,394 @@
+//! Keeping every chunk at its replication.
+//!
+//! A chunk is examined when something happens to it, and all chunks are when something happens to a server.
+//! One that needs work waits in a queue, fewest copies first, and is assessed afresh when its turn comes, so
+//! the queue holds no decision that could go stale. Draining, spreading over racks and rebalancing are all
+//! one more copy, after which the ordinary trimming removes the replica that is least wanted.
+
+use std::collections::BTreeSet;
+
+use proto::ChunkId;
+use proto::admin::Mode;
+use proto::chunk::Extent;
+use proto::heartbeat::Order;
+use proto::units::{MIB, Millis};
+
+use super::chunkserver::Chunkserver;
+use super::holders::Condition;
+use super::{Replicas, SILENT_AFTER, Slot};
+use crate::fs::{Chunk, FileSystem};
+
+/// Copies under way to one server. These two bound the rate of repair, and so its cost to other traffic.
+const MAX_COPIES: usize = 256;
+const MAX_COPY_BYTES: u64 = 256 * MIB;
+/// After this a copy is taken to have failed.
+const COPY_TIMEOUT: Millis = 120_000;
+/// The pause before a failed copy is tried again.
+const RETRY_PAUSE: Millis = 1_000;
+/// Chunks that one step of a pass, or of planning, looks at: a few milliseconds' work.
+pub(super) const STEP: usize = 5_000;
+/// Chunks that planning passes over, for want of an idle server, before it gives up for now.
+const MAX_SKIPPED: usize = 64;
+/// How far above its share a server may be before rebalancing relieves it.
+const BALANCE_TOLERANCE: f64 = 1.05;
+
+/// What only the leader keeps.
+#[derive(Default)]
+pub struct Work {
+    began: Millis,
+    /// Chunks to attend to, by their count of good copies.
+    queue: BTreeSet<(u8, ChunkId)>,
+    /// Chunks to examine again, by when.
+    later: BTreeSet<(Millis, ChunkId)>,
+    to_seal: BTreeSet<ChunkId>,
+    /// How many servers had been away for too long at the last look.
+    overdue: usize,
+    /// The second in which copies were last checked for being late.
+    reviewed: u64,
+    rebalance: Option<ChunkId>,
+    pub(super) verify: Option<ChunkId>,
+    /// Found since the last verification began.
+    pub(super) damaged: BTreeSet<ChunkId>,
+    last_deletion: Millis,
+}
+
+/// Where one chunk stands. Replicas that are being deleted are left out.
+#[derive(Default)]
+pub(super) struct Standing {
+    /// Current, on live servers that are to keep them.
+    pub kept: Vec<Slot>,
+    /// Current, on live servers that are being drained.
+    pub leaving: Vec<Slot>,
+    /// Damaged or short, on live servers.
+    pub spoilt: Vec<Slot>,
+    pub damaged: bool,
+    /// Current, on servers that are expected back.
+    away: usize,
+}
+
+enum Need {
+    Copies(usize),
+    AnotherRack,
+    Trim,
+}
+
+impl Work {
+    pub fn new(now: Millis) -> Self {
+        Self { began: now, ..Self::default() }
+    }
+}
+
+impl Standing {
+    pub fn readable(&self) -> usize {
+        self.kept.len() + self.leaving.len()
+    }
+}
+
+impl Replicas {
+    /// Does a bounded step of background work. Returns chunks that must be sealed before they are copied.
+    pub fn step(&mut self, fs: &FileSystem, now: Millis) -> Vec<ChunkId> {
+        self.review(fs, now);
+        self.continue_pass(fs, now);
+        self.plan(fs, now);
+        self.continue_verify(fs);
+        self.continue_rebalance(fs, now);
+        let Some(work) = &mut self.work else { return Vec::new() };
+        std::iter::from_fn(|| work.to_seal.pop_first()).take(STEP).collect()
+    }
+
+    /// Whether another step would get on at once.
+    pub fn has_work(&self) -> bool {
+        self.wants_pass
+            || self.pass.is_some()
+            || self.work.as_ref().is_some_and(|work| !work.to_seal.is_empty())
+    }
+
+    pub fn start_rebalance(&mut self) {
+        self.work.iter_mut().for_each(|work| work.rebalance = Some(ChunkId(0)));
+    }
+
+    pub fn is_rebalancing(&self) -> bool {
+        self.work.as_ref().is_some_and(|work| work.rebalance.is_some())
+    }
+
+    pub fn copying(&self) -> usize {
+        self.servers.iter().map(|server| server.incoming.len()).sum()
+    }
+
+    /// Whether deletions are so recent that the space which they free may not have been reported yet.
+    pub fn is_freeing_space(&self, now: Millis) -> bool {
+        self.work.as_ref().is_some_and(|work| now < work.last_deletion + SILENT_AFTER)
+    }
+
+    pub(super) fn order_deletion(&mut self, slot: Slot, chunk: ChunkId, now: Millis) {
+        let server = &mut self.servers[usize::from(slot)];
+        if let Some(work) = self.work.as_mut().filter(|_| server.alive) {
+            server.outbox.push_back(Order::Delete(chunk));
+            work.last_deletion = now;
+        }
+    }
+
+    pub(super) fn examine(&mut self, fs: &FileSystem, id: ChunkId, now: Millis) {
+        let Some(chunk) = fs.chunk(id).filter(|chunk| chunk.references > 0 && self.work.is_some()) else {
+            return;
+        };
+        let standing = self.standing(id, chunk, now);
+        if self.need(&standing, chunk, now).is_some() {
+            self.work.iter_mut().for_each(|work| _ = work.queue.insert((standing.readable() as u8, id)));
+        }
+    }
+
+    pub(super) fn note_finished(&mut self, fs: &FileSystem, slot: Slot, chunk: ChunkId, now: Millis) {
+        let server = &mut self.servers[usize::from(slot)];
+        if server.verifying.remove(&chunk) || !server.end_copy(chunk) {
+            return;
+        }
+        let committed = fs.chunk(chunk).map_or(0, |chunk| chunk.length);
+        if self.replicas_of(chunk).any(|(replica, _)| replica.slot == slot && replica.holds(committed)) {
+            self.examine(fs, chunk, now);
+        } else if let Some(work) = &mut self.work {
+            work.later.insert((now + RETRY_PAUSE, chunk));
+        }
+    }
+
+    pub(super) fn standing(&self, id: ChunkId, chunk: &Chunk, now: Millis) -> Standing {
+        let mut standing = Standing::default();
+        for (replica, server) in self.replicas_of(id).filter(|(_, server)| !server.condemned.contains(&id)) {
+            standing.damaged |= server.alive && replica.condition == Condition::Damaged;
+            match (server.alive, replica.holds(chunk.length)) {
+                (true, true) if server.mode == Mode::Draining => standing.leaving.push(replica.slot),
+                (true, true) => standing.kept.push(replica.slot),
+                (true, false) => standing.spoilt.push(replica.slot),
+                (false, true) => standing.away += usize::from(self.is_expected_back(server, now)),
+                (false, false) => {}
+            }
+        }
+        standing
+    }
+
+    fn is_expected_back(&self, server: &Chunkserver, now: Millis) -> bool {
+        match server.mode {
+            Mode::InService => now.saturating_sub(server.heard) < self.repair_after,
+            Mode::Maintenance => true,
+            Mode::Draining => false,
+        }
+    }
+
+    fn need(&self, standing: &Standing, chunk: &Chunk, now: Millis) -> Option<Need> {
+        let Standing { kept, leaving, spoilt, away, .. } = standing;
+        let wanted = usize::from(chunk.replication);
+        if standing.readable() == 0 {
+            None
+        } else if kept.len() < wanted {
+            // A server that this master has never heard from may hold the copies that seem to be lacking.
+            let unheard =
+                |server: &&Chunkserver| server.incarnation.is_none() && self.is_expected_back(server, now);
+            let away = away + if spoilt.is_empty() { self.members().filter(unheard).count() } else { 0 };
+            let urgent = wanted.min(2).saturating_sub(standing.readable());
+            Some(wanted.saturating_sub(kept.len() + away).max(urgent))
+                .filter(|lacking| *lacking > 0)
+                .map(Need::Copies)
+        } else if kept.len() > wanted || !spoilt.is_empty() || !leaving.is_empty() {
+            Some(Need::Trim)
+        } else {
+            let one_rack = wanted > 1 && self.on_rack_of(kept[0], kept) == wanted;
+            (one_rack && self.several_racks).then_some(Need::AnotherRack)
+        }
+    }
+
+    /// Attends to the queue, as far as servers are free.
+    pub(super) fn plan(&mut self, fs: &FileSystem, now: Millis) {
+        let Some(work) = self.work.as_ref().filter(|work| !work.queue.is_empty()) else { return };
+        // Wait for reports, but not for ever on a server that never finishes one.
+        if self
+            .members()
+            .any(|server| server.is_awaited() && now < server.report_asked.max(work.began) + COPY_TIMEOUT)
+        {
+            return;
+        }
+        let candidates = self.with_room();
+        let mut skipped = Vec::new();
+        for _ in 0..STEP {
+            let Some(next) = self.work.as_mut().and_then(|work| work.queue.pop_first()) else { break };
+            if !self.attend(fs, next.1, &candidates, now) {
+                skipped.push(next);
+            }
+            if skipped.len() == MAX_SKIPPED {
+                break;
+            }
+        }
+        self.work.iter_mut().for_each(|work| work.queue.extend(&skipped));
+    }
+
+    /// Returns false if the chunk has to wait for a server to become free.
+    fn attend(&mut self, fs: &FileSystem, id: ChunkId, candidates: &[Slot], now: Millis) -> bool {
+        let Some(chunk) = fs.chunk(id) else { return true };
+        let standing = self.standing(id, chunk, now);
+        let copying = candidates.iter().copied().filter(|slot| self.server(*slot).incoming.contains_key(&id));
+        let mut taken: Vec<_> = standing.kept.iter().copied().chain(copying).collect();
+        let (goal, elsewhere) = match self.need(&standing, chunk, now) {
+            None => return true,
+            Some(Need::Trim) => {
+                self.trim(id, chunk, standing, now);
+                return true;
+            }
+            Some(Need::Copies(lacking)) => (standing.kept.len() + lacking, false),
+            Some(Need::AnotherRack) => (standing.kept.len() + 1, true),
+        };
+        while taken.len() < goal {
+            let fits = |_, server: &Chunkserver| !server.condemned.contains(&id);
+            let Some(ideal) = self.choose(candidates, &taken, fits) else { return true };
+            let crowding = self.crowding(ideal, &taken);
+            if elsewhere && crowding > 0 {
+                return true;
+            }
+            if !chunk.sealed {
+                self.work.iter_mut().for_each(|work| _ = work.to_seal.insert(id));
+                return true;
+            }
+            let idle =
+                self.choose(candidates, &taken, |slot, server| fits(slot, server) && has_capacity(server));
+            let Some(target) = idle.filter(|slot| self.crowding(*slot, &taken) <= crowding) else {
+                return false;
+            };
+            self.order_copy(target, id, chunk, &standing, now);
+            taken.push(target);
+        }
+        true
+    }
+
+    fn order_copy(&mut self, target: Slot, id: ChunkId, chunk: &Chunk, standing: &Standing, now: Millis) {
+        let holders = standing.kept.iter().chain(&standing.leaving);
+        let mut sources: Vec<_> = holders.map(|slot| self.server(*slot).server.clone()).collect();
+        self.random.shuffle(&mut sources);
+        let server = &mut self.servers[usize::from(target)];
+        sources.sort_by_key(|source| source.rack != server.server.rack);
+        // The grant is signed when the order is sent.
+        let extent = Extent { chunk: id, length: chunk.length.into(), grant: Default::default() };
+        server.outbox.push_back(Order::Copy { extent, sources });
+        server.incoming.insert(id, (chunk.length, now + COPY_TIMEOUT));
+        server.incoming_bytes += u64::from(chunk.length);
+    }
+
+    /// Deletes what is surplus, provided that the replicas which stay have each been reported in this term.
+    fn trim(&mut self, id: ChunkId, chunk: &Chunk, standing: Standing, now: Millis) {
+        let Standing { mut kept, leaving, spoilt, .. } = standing;
+        let mut surplus = [leaving, spoilt].concat();
+        while kept.len() > chunk.replication.into() {
+            let least_wanted = |at: &usize| {
+                let server = self.server(kept[*at]);
+                let fullness = server.bytes() as f64 / server.space.capacity.max(1) as f64;
+                let alone_on_rack = self.on_rack_of(kept[*at], &kept) == 1;
+                (!alone_on_rack, fullness.to_bits())
+            };
+            surplus.extend((0..kept.len()).max_by_key(least_wanted).map(|at| kept.swap_remove(at)));
+        }
+        let mut staying = self.replicas_of(id).filter(|(replica, _)| kept.contains(&replica.slot));
+        if !staying.all(|(replica, server)| server.has_reported() && replica.condition == Condition::Reported)
+        {
+            return;
+        }
+        drop(staying);
+        // A writer may be lengthening it through a replica that would go.
+        if !chunk.sealed {
+            return self.work.iter_mut().for_each(|work| _ = work.to_seal.insert(id));
+        }
+        for slot in surplus {
+            if !self.server(slot).incoming.contains_key(&id) {
+                self.servers[usize::from(slot)].condemned.insert(id);
+                self.order_deletion(slot, id, now);
+            }
+        }
+    }
+
+    /// Acts on the passing of time.
+    fn review(&mut self, fs: &FileSystem, now: Millis) {
+        let overdue =
+            self.members().filter(|server| !server.alive && !self.is_expected_back(server, now)).count();
+        let mut racks = self.members().filter(|server| server.in_service()).map(|server| &server.server.rack);
+        let several_racks = racks.next().is_some_and(|first| racks.any(|rack| rack != first));
+        drop(racks);
+        self.wants_pass |= std::mem::replace(&mut self.several_racks, several_racks) != several_racks;
+
+        let Some(work) = &mut self.work else { return };
+        self.wants_pass |= std::mem::replace(&mut work.overdue, overdue) != overdue;
+        let not_yet = work.later.split_off(&(now, ChunkId(u64::MAX)));
+        let mut due: Vec<_> =
+            std::mem::replace(&mut work.later, not_yet).into_iter().map(|(_, id)| id).collect();
+        if std::mem::replace(&mut work.reviewed, now / 1000) != now / 1000 {
+            for server in &mut self.servers {
+                let late = server.incoming.iter().filter(|(_, (_, deadline))| *deadline <= now);
+                let late: Vec<_> = late.map(|(id, _)| *id).collect();
+                due.extend(late.into_iter().filter(|id| server.end_copy(*id)));
+            }
+        }
+        due.into_iter().for_each(|id| self.examine(fs, id, now));
+    }
+
+    /// Examines the next few of all chunks, and clears out their void replicas.
+    fn continue_pass(&mut self, fs: &FileSystem, now: Millis) {
+        if self.pass.is_none() && std::mem::take(&mut self.wants_pass) {
+            self.pass = Some(ChunkId(0));
+        }
+        let Some(first) = self.pass else { return };
+        let mut ids: Vec<_> = self.holders.from(first.0).take(STEP + 1).map(|(id, _)| ChunkId(id)).collect();
+        self.pass = if ids.len() > STEP { ids.pop() } else { None };
+        for id in ids {
+            let void =
+                self.holders[id.0].iter().filter(|replica| !self.server(replica.slot).vouches(replica));
+            for replica in void.collect::<Vec<_>>() {
+                self.set_replica(replica.slot, id, None);
+            }
+            if fs.is_freed(id) {
+                self.follow(fs, crate::fs::Event::Freed(id), now);
+            }
+            self.examine(fs, id, now);
+        }
+    }
+
+    /// Copies chunks from servers above their share of all bytes to those below it.
+    fn continue_rebalance(&mut self, fs: &FileSystem, now: Millis) {
+        let Some(first) = self.work.as_ref().and_then(|work| work.rebalance) else { return };
+        if self.is_settling() {
+            return;
+        }
+        let (bytes, capacity) =
+            self.members().filter(|server| server.in_service()).fold((0.0, 0.0), |sum, server| {
+                (sum.0 + server.tally.bytes as f64, sum.1 + server.space.capacity as f64)
+            });
+        let share = |server: &Chunkserver| bytes * server.space.capacity as f64 / capacity;
+        let candidates = self.with_room();
+        let mut chunks = fs.chunks_from(first);
+        let mut resume = None;
+        for (id, chunk) in chunks.by_ref().take(STEP) {
+            let standing = self.standing(id, chunk, now);
+            let overfull = |slot: &Slot| {
+                let server = self.server(*slot);
+                server.bytes() as f64 > share(server) * BALANCE_TOLERANCE
+            };
+            if !standing.kept.iter().any(overfull) || self.need(&standing, chunk, now).is_some() {
+                continue;
+            }
+            let fits = |_, server: &Chunkserver| {
+                (server.bytes() + u64::from(chunk.length)) as f64 <= share(server)
+                    && !server.condemned.contains(&id)
+            };
+            let Some(target) = self.choose(&candidates, &standing.kept, fits) else { continue };
+            if !chunk.sealed {
+                self.work.iter_mut().for_each(|work| _ = work.to_seal.insert(id));
+                resume = resume.or(Some(id));
+            } else if resume.is_some() || !has_capacity(self.server(target)) {
+                resume = resume.or(Some(id));
+                break;
+            } else {
+                self.order_copy(target, id, chunk, &standing, now);
+            }
+        }
+        let resume = resume.or_else(|| chunks.next().map(|(id, _)| id));
+        self.work.iter_mut().for_each(|work| work.rebalance = resume);
+    }
+}
+
+fn has_capacity(server: &Chunkserver) -> bool {
+    server.incoming.len() < MAX_COPIES && server.incoming_bytes < MAX_COPY_BYTES.min(server.space.available)
+}

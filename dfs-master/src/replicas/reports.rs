@@ -1,0 +1,159 @@
+//! Heartbeats: what chunkservers say they hold, and their silence.
+
+use std::sync::Arc;
+
+use proto::heartbeat::{Heartbeat, Order, ReplicaState};
+use proto::units::Millis;
+use proto::{ChunkId, Error, Result};
+
+use super::chunkserver::Report;
+use super::holders::{Condition, Holders, Replica};
+use super::{Replicas, SILENT_AFTER, Slot};
+use crate::fs::FileSystem;
+
+/// Orders in one reply.
+const MAX_ORDERS: usize = 20_000;
+/// How often the leader has everything reported again, to correct any drift.
+const REPORT_INTERVAL: Millis = 6 * 60 * 60 * 1000;
+
+/// What to tell the chunkserver.
+pub struct Answer {
+    pub wants_full_report: bool,
+    pub orders: Vec<Order>,
+}
+
+impl Replicas {
+    pub fn heartbeat(&mut self, fs: &FileSystem, beat: &Heartbeat, now: Millis) -> Result<Answer> {
+        let slot = self.slot_for(&beat.server, now);
+        let slot = slot.ok_or_else(|| Error::over_limit("the number of chunkservers", Slot::MAX))?;
+        let server = &mut self.servers[usize::from(slot)];
+        let restarted = server.incarnation != Some(beat.incarnation);
+        if server.alive && server.previous_incarnation == Some(beat.incarnation) {
+            let reason = format!("the chunkserver at {} has it too", server.server.address);
+            return Err(Error::invalid(format!("node name `{}'", beat.server.node), reason));
+        }
+        if !restarted && beat.sequence < server.sequence {
+            return Err(Error::invalid("heartbeat", "a later one has overtaken it"));
+        }
+        let repeated = !restarted && beat.sequence == server.sequence;
+        if restarted {
+            server.previous_incarnation = server.incarnation.replace(beat.incarnation);
+            server.server = Arc::new(beat.server.clone());
+            server.drop_orders();
+            server.ask_for_report(now);
+            // Its first report is good enough: a new process carries out no earlier leader's orders.
+            server.report = if beat.sequence == 0 { Report::Asked } else { Report::Needed };
+        }
+        let had_room = server.space.available >= self.chunk_size;
+        self.wants_pass |= !server.alive || (!had_room && beat.space.available >= self.chunk_size);
+        (server.alive, server.expected, server.heard, server.sequence) = (true, false, now, beat.sequence);
+        (server.space, server.load, server.placed) = (beat.space, beat.load, server.placed / 2);
+        server.failed_disks.clone_from(&beat.failed_disks);
+        if server.report == Report::Asked && beat.slice.is_some_and(|slice| slice.first) {
+            server.report = Report::Arriving;
+        }
+
+        for &(chunk, state) in &beat.replicas {
+            self.note_report(fs, slot, chunk, state, now);
+        }
+        for &chunk in &beat.finished {
+            self.note_finished(fs, slot, chunk, now);
+        }
+
+        let server = &mut self.servers[usize::from(slot)];
+        if server.report == Report::Arriving && beat.slice.is_some_and(|slice| slice.last) {
+            server.finish_report();
+            self.wants_pass = true;
+        }
+        if beat.leaving {
+            server.fall_silent(now);
+            self.wants_pass = true;
+            return Ok(Answer { wants_full_report: false, orders: Vec::new() });
+        }
+        self.plan(fs, now);
+
+        let server = &mut self.servers[usize::from(slot)];
+        // A repeated beat was put together before this reply, so it cannot be the report that is asked for.
+        if server.report == Report::Needed && !repeated {
+            server.report = Report::Asked;
+        }
+        if !repeated {
+            server.unconfirmed.clear();
+        }
+        let room = MAX_ORDERS.saturating_sub(server.unconfirmed.len()).min(server.outbox.len());
+        server.unconfirmed.extend(server.outbox.drain(..room));
+        let wants_full_report = matches!(server.report, Report::Needed | Report::Asked);
+        Ok(Answer { wants_full_report, orders: server.unconfirmed.clone() })
+    }
+
+    /// Notices silence. After a pause of this master's own, nobody is to blame for it.
+    pub fn watch(&mut self, now: Millis, paused: bool) {
+        for server in self.servers.iter_mut().filter(|server| server.alive || server.expected) {
+            if paused {
+                server.heard = now;
+            } else if now.saturating_sub(server.heard) > SILENT_AFTER {
+                server.fall_silent(now);
+                self.wants_pass = true;
+            } else if server.has_reported() && now.saturating_sub(server.report_asked) > REPORT_INTERVAL {
+                server.ask_for_report(now);
+            }
+        }
+    }
+
+    fn note_report(&mut self, fs: &FileSystem, slot: Slot, chunk: ChunkId, state: ReplicaState, now: Millis) {
+        let server = &mut self.servers[usize::from(slot)];
+        let (length, condition) = match state {
+            ReplicaState::Gone => {
+                server.condemned.remove(&chunk);
+                self.set_replica(slot, chunk, None);
+                return self.examine(fs, chunk, now);
+            }
+            _ if fs.is_freed(chunk) => return self.order_deletion(slot, chunk, now),
+            ReplicaState::Stored { length } => {
+                (u32::try_from(length).unwrap_or(u32::MAX), Condition::Reported)
+            }
+            ReplicaState::Damaged => (u32::MAX, Condition::Damaged),
+        };
+        let old = self.holders.get(chunk.0).and_then(|holders| holders.get(slot));
+        let old = old.filter(|old| old.epoch == server.epoch);
+        // A report may have set out before a commit that arrived first.
+        if old.is_some_and(|old| old.condition == Condition::Claimed && old.length > length) {
+            return;
+        }
+        let committed = fs.chunk(chunk).map(|chunk| chunk.length);
+        server.tally.unknown += u64::from(committed.is_none() && old.is_none() && self.work.is_some());
+        let length = if condition == Condition::Damaged { committed.unwrap_or(0) } else { length };
+        let arriving = server.report == Report::Arriving;
+        self.set_replica(slot, chunk, Some((length, condition)));
+        if condition == Condition::Damaged {
+            self.note_damage(chunk);
+        }
+        // A pass over all chunks follows a full report.
+        if !arriving {
+            self.examine(fs, chunk, now);
+        }
+    }
+
+    pub(super) fn note_commit(&mut self, slot: Slot, chunk: ChunkId, length: u32) {
+        let epoch = self.server(slot).epoch;
+        let old =
+            self.holders.get(chunk.0).and_then(|holders| holders.get(slot)).filter(|old| old.epoch == epoch);
+        if old.is_none_or(|old| old.length < length && old.condition != Condition::Damaged) {
+            self.set_replica(slot, chunk, Some((length, Condition::Claimed)));
+        }
+    }
+
+    pub(super) fn set_replica(&mut self, slot: Slot, chunk: ChunkId, state: Option<(u32, Condition)>) {
+        let server = &mut self.servers[usize::from(slot)];
+        let new = state.map(|(length, condition)| Replica { slot, length, epoch: server.epoch, condition });
+        let holders = self.holders.get_or_insert(chunk.0, Holders::default);
+        if let Some(old) = holders.exchange(slot, new) {
+            server.untally(&old);
+        }
+        match new {
+            Some(new) => server.tally(&new),
+            None if holders.iter().next().is_none() => drop(self.holders.remove(chunk.0)),
+            None => {}
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! The calls of clients and chunkservers.
+
+use proto::auth::Claims;
+use proto::heartbeat::Heartbeat;
+use proto::master::{
+    Batch, CheckAccess, CloseSession, GetAttributes, GetDefaults, GetManyAttributes, GetSpace, KeepAlive,
+    List, ListTrash, Locate, Open, OpenRecords, OpenSession, ReportDamage, Stat, Summarize,
+};
+use proto::namespace::Outcome;
+use proto::rpc::Routes;
+use proto::{Error, Result};
+
+use super::Master;
+use crate::fs::Command;
+
+/// Extents that are located under one hold of the lock.
+const LOCATE_STEP: usize = 2_000;
+/// Paths in one request for attributes.
+const MAX_PATHS: usize = 100_000;
+
+pub fn routes(routes: Routes<Master>) -> Routes<Master> {
+    routes
+        .call(batch)
+        .call(|master: Master, caller, Stat(path)| async move {
+            master.read(&caller, |core, _| core.fs.stat(&caller, &path)).await
+        })
+        .call(|master: Master, caller, Open(path)| async move {
+            master.read(&caller, |core, now| core.open(&caller, path, now)).await
+        })
+        .call(|master: Master, caller, list: List| async move {
+            master.read(&caller, |core, now| core.list(&caller, &list, now)).await
+        })
+        .call(|master: Master, caller, Locate(extents)| async move {
+            let mut located = Vec::with_capacity(extents.len());
+            for step in extents.chunks(LOCATE_STEP) {
+                located.extend(master.read(&caller, |core, now| core.locate(step, now)).await?);
+                tokio::task::yield_now().await;
+            }
+            Ok(located)
+        })
+        .call(|master: Master, caller, Summarize(path)| async move {
+            master.read(&caller, |core, _| core.fs.summarize(&caller, &path)).await
+        })
+        .call(|master: Master, caller, GetAttributes(path)| async move {
+            master.read(&caller, |core, _| core.fs.attributes(&caller, &path)).await
+        })
+        .call(|master: Master, caller, GetManyAttributes(paths)| async move {
+            if paths.len() > MAX_PATHS {
+                return Err(Error::over_limit("the number of paths in a request", MAX_PATHS));
+            }
+            let of = |core: &crate::Core, path| match core.fs.attributes(&caller, path) {
+                Err(error) if error.is_not_found() => Ok(None),
+                found => found.map(Some),
+            };
+            master.read(&caller, |core, _| paths.iter().map(|path| of(core, path)).collect()).await
+        })
+        .call(|master: Master, caller, CheckAccess { path, bits }| async move {
+            master.read(&caller, |core, _| core.fs.check_access(&caller, &path, bits)).await
+        })
+        .call(|master: Master, caller, ListTrash| async move {
+            master.read(&caller, |core, _| Ok(core.fs.list_trash(&caller))).await
+        })
+        .call(|master: Master, caller, GetSpace| async move {
+            master.read(&caller, |core, _| Ok(core.replicas.space())).await
+        })
+        .call(|master: Master, caller, GetDefaults| async move {
+            master.read(&caller, |core, _| Ok(core.defaults())).await
+        })
+        .call(|master: Master, caller, open: OpenRecords| async move {
+            master.group.confirm().await?;
+            master.direct(&caller, |core, now| core.open_records(&caller, &open, now))
+        })
+        .call(|master: Master, caller, ReportDamage { chunk, node }| async move {
+            master.order(&caller, |replicas| replicas.suspect(chunk, &node))
+        })
+        .call(|master: Master, caller, OpenSession { ttl }| async move {
+            let (session, command) = master.direct(&caller, |core, _| core.open_session(&caller, ttl))?;
+            master.group.propose(command).await?;
+            Ok((session, master.shared.core.read().defaults()))
+        })
+        .call(|master: Master, caller, KeepAlive(session)| async move {
+            master.group.confirm().await?;
+            master.direct(&caller, |core, now| core.keep_alive(&caller, session, now))
+        })
+        .call(|master: Master, caller, CloseSession(session)| async move {
+            match master.read(&caller, |core, _| core.fs.check_session(&caller, session)).await {
+                Ok(()) => master.group.propose(Command::EndSessions(vec![session])).await.map(drop),
+                Err(Error::SessionExpired) => Ok(()),
+                Err(error) => Err(error),
+            }
+        })
+        .call(|master: Master, _, beat: Heartbeat| async move {
+            let reply = master.shared.change(|core, now| core.heartbeat(&beat, now));
+            if !beat.finished.is_empty() {
+                master.shared.work.notify_one();
+            }
+            reply
+        })
+}
+
+async fn batch(master: Master, caller: Claims, batch: Batch) -> Result<Vec<Outcome>> {
+    let (command, allocations) = master.shared.change(|core, now| {
+        master.check_leading(core, &caller).and_then(|()| core.admit(caller, batch, now))
+    })?;
+    let done = master.group.propose(command).await?;
+    master.shared.change(|core, now| core.complete(done, &allocations, now))
+}

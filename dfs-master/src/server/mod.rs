@@ -1,0 +1,151 @@
+//! The shell: HTTP, Raft and the clock around the core.
+
+mod admin;
+mod files;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use proto::admin::Health;
+use proto::auth::Claims;
+use proto::rpc::Listener;
+use proto::units::{self, Millis};
+use proto::{Host, Result};
+use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
+
+use crate::raft::{self, Group, Shared};
+use crate::replicas::Replicas;
+use crate::{Config, Core};
+
+/// How often the core is told the time when it has nothing else to do.
+const TICK: Duration = Duration::from_millis(500);
+
+/// What every handler gets.
+#[derive(Clone)]
+struct Master(Arc<Parts>);
+
+struct Parts {
+    host: Host,
+    group: Group,
+    shared: Arc<Shared>,
+    /// Wakes requests that wait for the cluster to change.
+    changed: Notify,
+    /// The last count of a large cluster's chunks, and when it was taken.
+    health: Mutex<Option<(Health, Millis)>>,
+}
+
+/// Runs a master until its host shuts down, or its log cannot be written.
+pub async fn serve(host: Host, listener: Listener, config: Config) -> Result<()> {
+    config.check()?;
+    let found = config.found;
+    let shared = Shared::new(Core::new(config, host.secret.clone(), fastrand::u64(..)), &host.dir);
+    let group = Group::start(host.clone(), shared.clone(), found).await?;
+    let parts = Parts {
+        host: host.clone(),
+        group: group.clone(),
+        shared,
+        changed: Notify::new(),
+        health: Mutex::new(None),
+    };
+    let master = Master(Arc::new(parts));
+    let routes = raft::routes(admin::routes(files::routes(host.routes(master.clone()))));
+
+    let closing = CancellationToken::new();
+    let lifetime = async {
+        host.shutdown.run_until_cancelled(group.join()).await;
+        host.shutdown.cancelled().await;
+        group.hand_over().await;
+        closing.cancel();
+        std::future::pending().await
+    };
+    let result = tokio::select! {
+        served = listener.serve(routes, &closing) => served,
+        failure = group.follow_elections() => Err(failure),
+        never = master.do_chores() => never,
+        never = lifetime => never,
+    };
+    group.stop().await;
+    result
+}
+
+impl std::ops::Deref for Master {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
+impl From<Master> for Group {
+    fn from(master: Master) -> Self {
+        master.group.clone()
+    }
+}
+
+impl Master {
+    async fn do_chores(&self) -> Result<()> {
+        loop {
+            let commands = self.shared.change(Core::tick);
+            // The core asks again for whatever did not get through.
+            let proposals = join_all(commands.into_iter().map(|command| self.group.propose(command)));
+            if tokio::time::timeout(TICK, proposals)
+                .await
+                .is_ok_and(|replies| replies.iter().any(Result::is_err))
+            {
+                tokio::time::sleep(TICK).await;
+            }
+            self.group.compact().await;
+            self.changed.notify_waiters();
+            let _ = tokio::time::timeout(TICK, self.shared.work.notified()).await;
+            tokio::task::yield_now().await;
+        }
+    }
+
+    fn check_leading(&self, core: &Core, caller: &Claims) -> Result<()> {
+        match core.leading_term() {
+            Some(_) => core.fs.check_not_revoked(caller),
+            None => Err(self.group.not_leader()),
+        }
+    }
+
+    /// Reads the core once it is known to be current.
+    async fn read<T>(&self, caller: &Claims, read: impl FnOnce(&Core, Millis) -> Result<T>) -> Result<T> {
+        self.group.confirm().await?;
+        let core = self.shared.core.read();
+        self.check_leading(&core, caller)?;
+        read(&core, units::now())
+    }
+
+    /// Changes what the leader keeps in memory.
+    fn direct<T>(&self, caller: &Claims, direct: impl FnOnce(&mut Core, Millis) -> Result<T>) -> Result<T> {
+        self.shared.change(|core, now| self.check_leading(core, caller).and_then(|()| direct(core, now)))
+    }
+
+    /// Sets the leader some background work.
+    fn order(&self, caller: &Claims, order: impl FnOnce(&mut Replicas)) -> Result<()> {
+        self.direct(caller, |core, _| {
+            order(&mut core.replicas);
+            self.shared.work.notify_one();
+            Ok(())
+        })
+    }
+
+    /// Waits up to `patience` for a condition, and says whether it holds.
+    async fn wait(&self, caller: &Claims, patience: Duration, holds: impl Fn(&Core) -> bool) -> Result<bool> {
+        let deadline = tokio::time::Instant::now() + patience;
+        loop {
+            let changed = self.changed.notified();
+            if self.read(caller, |core, _| Ok(holds(core))).await? {
+                return Ok(true);
+            }
+            let woken =
+                self.host.shutdown.run_until_cancelled(tokio::time::timeout_at(deadline, changed)).await;
+            if !matches!(woken, Some(Ok(()))) {
+                return Ok(false);
+            }
+        }
+    }
+}
