@@ -19,6 +19,8 @@ pub enum Codec {
 }
 
 impl Codec {
+    pub(crate) const ALL: [Self; 4] = [Self::Gzip, Self::Zstd, Self::Bzip2, Self::Deflate];
+
     /// The extension of this codec's files, with its dot.
     pub fn extension(self) -> &'static str {
         match self {
@@ -31,23 +33,29 @@ impl Codec {
 
     /// The codec with this name, or with this Hadoop class.
     pub fn named(name: &str) -> proto::Result<Self> {
-        match super::stock_class(name) {
-            "gzip" | "GzipCodec" => Ok(Self::Gzip),
-            "zstd" | "ZStandardCodec" => Ok(Self::Zstd),
-            "bzip2" | "BZip2Codec" => Ok(Self::Bzip2),
-            "deflate" | "DefaultCodec" | "DeflateCodec" => Ok(Self::Deflate),
-            _ => {
-                Err(proto::Error::invalid(format!("codec {name}"), "Quern has gzip, zstd, bzip2 and deflate"))
-            }
+        let short = super::stock_class(name);
+        let is_named =
+            |codec: &Self| format!("{codec:?}").eq_ignore_ascii_case(short) || codec.hadoop_class() == short;
+        let found =
+            Self::ALL.into_iter().find(is_named).or((short == "DeflateCodec").then_some(Self::Deflate));
+        found.ok_or_else(|| {
+            proto::Error::invalid(format!("codec {name}"), "Quern has gzip, zstd, bzip2 and deflate")
+        })
+    }
+
+    pub(super) fn hadoop_class(self) -> &'static str {
+        match self {
+            Self::Gzip => "GzipCodec",
+            Self::Zstd => "ZStandardCodec",
+            Self::Bzip2 => "BZip2Codec",
+            Self::Deflate => "DefaultCodec",
         }
     }
 
     /// The codec that a file's extension names, in any letter case.
     pub fn of_file(name: &str) -> Option<Self> {
         let extension = &name[name.rfind('.')?..];
-        [Self::Gzip, Self::Zstd, Self::Bzip2, Self::Deflate]
-            .into_iter()
-            .find(|codec| codec.extension().eq_ignore_ascii_case(extension))
+        Self::ALL.into_iter().find(|codec| codec.extension().eq_ignore_ascii_case(extension))
     }
 
     /// Decompresses `stored`, which may be several streams joined end to end, or none.

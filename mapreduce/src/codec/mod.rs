@@ -1,14 +1,10 @@
-//! How records are stored in files: compression, and the binary record format.
+//! How records are stored in files: compression, and the binary formats.
 
 pub(crate) mod binary;
 mod compression;
+mod java;
+pub(crate) mod sequence;
 
 pub use compression::Codec;
 pub(crate) use compression::Encoder;
-
-/// The last part of the name of one of Hadoop's own classes. Any other name is left whole, so
-/// that a user's `com.example.TextInputFormat` is not taken for Hadoop's.
-pub(crate) fn stock_class(name: &str) -> &str {
-    let name = name.trim();
-    name.strip_prefix("org.apache.hadoop.").and_then(|class| class.rsplit('.').next()).unwrap_or(name)
-}
+pub(crate) use java::{java_decimal, stock_class};

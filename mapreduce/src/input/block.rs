@@ -72,7 +72,7 @@ impl Block {
             }
             InputFormat::FixedLength(length) => other(Kind::Fixed(*length)),
             InputFormat::WholeFile => other(Kind::WholeFile(Some(&self.path))),
-            InputFormat::Binary => other(Kind::Binary),
+            InputFormat::Binary | InputFormat::SequenceFile { .. } => other(Kind::Binary),
         };
         Records { offset: self.offset, end: self.end, layout }
     }

@@ -28,6 +28,11 @@ pub enum InputFormat {
     WholeFile,
     /// Keys and values as [`crate::output::OutputFormat::Binary`] wrote them.
     Binary,
+    /// A Hadoop SequenceFile of the standard classes, with each key and value as its text.
+    SequenceFile {
+        /// Whether a `BytesWritable` reads as `61 62`, and not as `ab`.
+        hex_bytes: bool,
+    },
 }
 
 impl InputFormat {
@@ -59,8 +64,10 @@ impl InputFormat {
             }
             "whole-file" => Self::WholeFile,
             "binary" => Self::Binary,
+            "sequence-file" | "SequenceFileInputFormat" => Self::SequenceFile { hex_bytes: false },
+            "SequenceFileAsTextInputFormat" => Self::SequenceFile { hex_bytes: true },
             _ => {
-                let known = "Quern reads lines, key-value, n-lines, fixed-length, whole-file and binary";
+                let known = "Quern reads lines, key-value, n-lines, fixed-length, whole-file, binary and sequence-file";
                 return Err(Error::invalid(format!("input format {name}"), known));
             }
         })
@@ -68,7 +75,10 @@ impl InputFormat {
 
     /// Whether records have keys.
     pub fn has_keys(&self) -> bool {
-        matches!(self, Self::KeyValueLines { .. } | Self::WholeFile | Self::Binary)
+        matches!(
+            self,
+            Self::KeyValueLines { .. } | Self::WholeFile | Self::Binary | Self::SequenceFile { .. }
+        )
     }
 
     pub(super) fn is_text(&self) -> bool {

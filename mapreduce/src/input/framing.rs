@@ -8,6 +8,7 @@ use memchr::{memchr2, memmem, memrchr2};
 
 use super::InputFormat;
 use crate::codec::binary::FRAME_END;
+use crate::codec::sequence::Header;
 
 #[derive(Clone, Copy)]
 pub(super) enum Framing<'a> {
@@ -19,12 +20,15 @@ pub(super) enum Framing<'a> {
 }
 
 impl<'a> Framing<'a> {
-    pub fn of(format: &'a InputFormat) -> Self {
+    pub fn of(format: &'a InputFormat, header: Option<&'a Header>) -> Self {
         match format {
             InputFormat::Lines | InputFormat::KeyValueLines { .. } | InputFormat::NLines(_) => Self::Lines,
             InputFormat::Delimited(delimiter) => Self::Delimited(delimiter),
             InputFormat::Binary => Self::Delimited(FRAME_END),
             InputFormat::FixedLength(length) => Self::Fixed(*length),
+            InputFormat::SequenceFile { .. } => {
+                header.map_or(Self::None, |header| Self::Delimited(header.sync()))
+            }
             InputFormat::WholeFile => Self::None,
         }
     }

@@ -15,7 +15,6 @@ use tokio::runtime::Handle;
 
 use super::cutter::{Cutter, Window};
 use super::discover::hash_content;
-use super::framing::Framing;
 use super::source::Stored;
 use super::{InputFormat, Piece, Split};
 
@@ -44,13 +43,13 @@ pub(super) async fn assign_cache_keys(
 
 fn cache_key(storage: &Arc<dyn Storage>, split: &Split, salt: ContentHash) -> Result<Option<ContentHash>> {
     let mut hasher = blake3::Hasher::new_keyed(&salt);
-    for piece @ Piece { file, window, sequential } in &split.pieces {
+    for piece @ Piece { file, window, sequential, .. } in &split.pieces {
         if file.extents.is_empty() && file.length > 0 && file.modified.abs_diff(now()) < SETTLING_TIME {
             return Ok(None);
         }
         let end = read_end(storage, piece, &split.format)?;
         // A mapper can see its file's name, and offsets in it.
-        let place = (split.input, &split.format, &file.path, window, sequential, end);
+        let place = (split.input, &split.format, split.limit, &file.path, window, sequential, end);
         hasher.update(&postcard::to_stdvec(&place).map_err(|cause| Error::invalid("split", cause))?);
         hash_content(&mut hasher, file, file.start..end);
     }
@@ -62,7 +61,7 @@ fn read_end(storage: &Arc<dyn Storage>, piece: &Piece, format: &InputFormat) -> 
     let Some(through) = piece.window.through.filter(|_| !piece.sequential) else {
         return Ok(piece.file.length);
     };
-    let framing = Framing::of(format);
+    let framing = piece.framing(format);
     let start = through - framing.lookbehind(through);
     let source =
         Stored::new(storage.clone(), Handle::current(), piece.file.clone(), start..start, Arc::default());

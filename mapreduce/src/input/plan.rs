@@ -11,16 +11,16 @@ use std::sync::Arc;
 use client::{Storage, StoredFile};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use proto::chunk::Extent;
-use proto::job::{ContentHash, InputStamp, MAX_MAPS};
+use proto::job::{ContentHash, InputStamp, MAX_MAPS, keys};
 use proto::task::PlanRequest;
 use proto::units::{KIB, MIB};
 use proto::{Error, IoContext, Result};
 use tokio::runtime::Handle;
 
 use super::cutter::Window;
-use super::framing::Framing;
-use super::{InputFormat, Piece, Split, SplitReader, discover, identity, source};
+use super::{InputFormat, Piece, Split, SplitReader, discover, identity, sample, source};
 use crate::codec::Codec;
+use crate::codec::sequence::Header;
 
 /// The size of a pack of small files, and of a local file's splits: the usual chunk.
 const FULL_SPLIT: u64 = 64 * MIB;
@@ -34,6 +34,8 @@ const SMALLEST_CHUNK: u64 = 64 * KIB;
 const FILE_COST: u64 = 8 * KIB;
 /// How many times longer a compressed byte takes than a plain one.
 const COMPRESSED_COST: u64 = 4;
+/// Bytes in which a SequenceFile's header must end: one checksum block.
+const HEADER_BYTES: u64 = 64 * KIB;
 /// Paths that are expanded, or files that are looked into, at once.
 const REQUESTS_AT_ONCE: usize = 32;
 
@@ -59,6 +61,8 @@ pub struct PlanOptions {
     pub slots: u64,
     /// Whether small files may share a task.
     pub pack: bool,
+    /// Keeps only the input's first records, this many.
+    pub sample: Option<u64>,
     /// Asks for cache keys, and goes into each.
     pub cache_salt: Option<ContentHash>,
 }
@@ -79,6 +83,7 @@ impl PlanOptions {
             min_size: number("mapreduce.input.fileinputformat.split.minsize")?.unwrap_or(0),
             slots: request.slots.into(),
             pack,
+            sample: number(keys::SAMPLE)?,
             cache_salt: request.cache_salt,
         })
     }
@@ -127,6 +132,12 @@ pub async fn plan(storage: Arc<dyn Storage>, inputs: &[Input], options: &PlanOpt
             pieces.into_iter().map(|piece| vec![piece]).collect()
         };
         planned.splits.extend(groups.into_iter().map(|pieces| Split::new(index, &input.format, pieces)));
+    }
+    if let Some(records) = options.sample {
+        let (storage, runtime, splits) = (storage.clone(), Handle::current(), planned.splits);
+        let first =
+            tokio::task::spawn_blocking(move || sample::first_records(&storage, &runtime, splits, records));
+        planned.splits = first.await.context("sampling the input")??;
     }
     check_count(planned.splits.len())?;
     if !options.pack {
@@ -219,18 +230,22 @@ async fn cut(
     if windows.is_empty() {
         return Ok(Vec::new());
     }
-    if windows.len() > 1 && is_stored_plain(&**storage, &file, format).await? {
-        let framing = Framing::of(format);
-        return Ok(Piece::parts(
-            &file,
-            windows.into_iter().map(|window| (window, window.first_needed(framing))),
-        ));
+    let mut whole = Piece::whole(file);
+    if let InputFormat::SequenceFile { hex_bytes } = *format
+        && whole.file.length > 0
+    {
+        let header = Header::parse(&head(&**storage, &whole.file, HEADER_BYTES).await?, hex_bytes);
+        whole.header =
+            Some(Box::new(header.map_err(|cause| Error::invalid(format!("input {}", whole.path()), cause))?));
+    }
+    if windows.len() > 1 && is_stored_plain(&**storage, &whole.file, format).await? {
+        return Ok(whole.parts(windows, format));
     }
     Ok(match format {
         InputFormat::NLines(_) => {
-            windows.into_iter().map(|window| Piece { window, ..Piece::whole(file.clone()) }).collect()
+            windows.into_iter().map(|window| Piece { window, ..whole.clone() }).collect()
         }
-        _ => vec![Piece::whole(file)],
+        _ => vec![whole],
     })
 }
 
@@ -249,11 +264,11 @@ pub(super) async fn is_stored_plain(
     if Codec::of_file(file.path.name()).is_some() || *format == InputFormat::WholeFile {
         return Ok(false);
     }
-    if !format.is_text() {
-        return Ok(true);
-    }
-    let head: Vec<_> = storage.read(&file.slice(0..2), 0..2).try_collect().await?;
-    Ok(!source::is_utf16(&head.concat()))
+    Ok(!format.is_text() || !source::is_utf16(&head(storage, file, 2).await?))
+}
+
+async fn head(storage: &dyn Storage, file: &StoredFile, bytes: u64) -> Result<Vec<u8>> {
+    Ok(storage.read(file, 0..bytes).try_collect::<Vec<_>>().await?.concat())
 }
 
 /// Reads the file to give each run of `lines` lines a window.

@@ -15,6 +15,7 @@ use super::framing::Framing;
 use super::source::{self, Source, Stored};
 use super::{Block, InputFormat, Piece, Split};
 use crate::codec::binary;
+use crate::codec::sequence::Header;
 
 /// Files up to this many bytes cost more in waiting than in reading, and are fetched ahead.
 const SMALL_FILE_BYTES: u64 = 256 << 10;
@@ -67,6 +68,8 @@ pub struct SplitReader {
     fetched: mpsc::Receiver<proto::Result<Vec<Bytes>>>,
     current: Option<PieceReader>,
     bytes_read: Arc<AtomicU64>,
+    /// The records that may still be read, if the split has a limit.
+    allowance: Option<u64>,
 }
 
 impl SplitReader {
@@ -79,11 +82,32 @@ impl SplitReader {
             runtime.spawn(fetch_ahead(storage.clone(), small, sender));
         }
         let (format, pieces) = (Arc::new(split.format), split.pieces.into_iter());
-        Self { storage, runtime, format, pieces, fetched, current: None, bytes_read: Arc::default() }
+        Self {
+            storage,
+            runtime,
+            format,
+            pieces,
+            fetched,
+            current: None,
+            bytes_read: Arc::default(),
+            allowance: split.limit,
+        }
     }
 
     /// The next records, or `None` after the last.
     pub fn next_block(&mut self) -> Result<Option<Block>, InputError> {
+        match self.allowance {
+            None => self.read_block(),
+            Some(0) => Ok(None),
+            Some(records) => {
+                let block = self.read_block()?.map(|block| block.slice(0..records));
+                self.allowance = Some(records - block.as_ref().map_or(0, Block::count));
+                Ok(block)
+            }
+        }
+    }
+
+    fn read_block(&mut self) -> Result<Option<Block>, InputError> {
         loop {
             if let Some(reader) = &mut self.current {
                 match reader.next_block() {
@@ -94,9 +118,16 @@ impl SplitReader {
             }
             let Some(piece) = self.pieces.next() else { return Ok(None) };
             let path = Arc::<str>::from(piece.path());
-            let cutter = self.open_piece(piece).map_err(|error| InputError::new(&path, 0, error))?;
+            let cutter = self.open_piece(&piece).map_err(|error| InputError::new(&path, 0, error))?;
             let format = self.format.clone();
-            self.current = Some(PieceReader { path, format, cutter, frames: Bytes::new(), started: false });
+            self.current = Some(PieceReader {
+                path,
+                format,
+                header: piece.header,
+                cutter,
+                unread: Bytes::new(),
+                started: false,
+            });
         }
     }
 
@@ -105,9 +136,9 @@ impl SplitReader {
         self.bytes_read.load(Ordering::Relaxed)
     }
 
-    fn open_piece(&mut self, piece: Piece) -> io::Result<Cutter> {
-        let start = if piece.sequential { 0 } else { piece.window.first_needed(Framing::of(&self.format)) };
-        let mut source: Box<dyn Source> = if is_small(&piece) {
+    fn open_piece(&mut self, piece: &Piece) -> io::Result<Cutter> {
+        let start = if piece.sequential { 0 } else { piece.window.first_needed(piece.framing(&self.format)) };
+        let mut source: Box<dyn Source> = if is_small(piece) {
             let buffers =
                 self.fetched.blocking_recv().ok_or_else(|| io::Error::other("the task is stopping"))??;
             self.bytes_read.fetch_add(piece.file.length, Ordering::Relaxed);
@@ -146,28 +177,38 @@ async fn fetch_ahead(
 struct PieceReader {
     path: Arc<str>,
     format: Arc<InputFormat>,
+    header: Option<Box<Header>>,
     cutter: Cutter,
-    /// Binary frames that the cutter has handed over and that are not opened yet.
-    frames: Bytes,
+    /// Bytes that the cutter has handed over and that are not in a block yet.
+    unread: Bytes,
     started: bool,
 }
 
 impl PieceReader {
     fn offset(&self) -> u64 {
-        self.cutter.offset() - self.frames.len() as u64
+        self.cutter.offset() - self.unread.len() as u64
     }
 
     fn next_block(&mut self) -> io::Result<Option<Block>> {
         let is_first = !std::mem::replace(&mut self.started, true);
-        if self.frames.is_empty() {
-            let Some((offset, mut data)) = self.cutter.next(Framing::of(&self.format))? else {
+        if self.unread.is_empty() {
+            let Some((offset, mut data)) =
+                self.cutter.next(Framing::of(&self.format, self.header.as_deref()))?
+            else {
                 let is_empty_record = is_first && *self.format == InputFormat::WholeFile;
                 return Ok(is_empty_record.then(|| self.block(0, 0, Bytes::new())));
             };
+            if let Some(header) = &self.header {
+                // Held as unread meanwhile, so that an error names the run's own offset.
+                self.unread = data;
+                let records = header.decode(offset, &self.unread)?;
+                self.unread.clear();
+                return Ok(Some(self.block(offset, offset + records.len() as u64, records.into())));
+            }
             match *self.format {
-                InputFormat::Binary => self.frames = data,
+                InputFormat::Binary => self.unread = data,
                 InputFormat::FixedLength(length) if data.len() % length != 0 => {
-                    self.frames = data;
+                    self.unread = data;
                     return Err(io::Error::other(format!(
                         "it ends in the middle of a record of {length} bytes"
                     )));
@@ -181,7 +222,7 @@ impl PieceReader {
             }
         }
         let offset = self.offset();
-        let records = binary::open_frame(&mut self.frames)?;
+        let records = binary::open_frame(&mut self.unread)?;
         Ok(Some(self.block(offset, offset + records.len() as u64, records)))
     }
 

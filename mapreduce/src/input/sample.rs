@@ -1,5 +1,7 @@
-//! Reads a little of an input from many places, to estimate how its keys are spread.
+//! Reads a little of an input: from many places to estimate how its keys are spread, or from its
+//! start to try a job.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use client::Storage;
@@ -47,6 +49,30 @@ pub fn sample(
     })
 }
 
+/// The splits that hold the first `records` records of each of the job's inputs, and no more.
+pub(super) fn first_records(
+    storage: &Arc<dyn Storage>,
+    runtime: &Handle,
+    splits: Vec<Split>,
+    records: u64,
+) -> Result<Vec<Split>, InputError> {
+    let mut wanted = HashMap::new();
+    let mut kept = Vec::new();
+    for mut split in splits {
+        let wanted = wanted.entry(split.input).or_insert(records);
+        if *wanted == 0 {
+            continue;
+        }
+        split.limit = Some(*wanted);
+        let mut reader = SplitReader::open(storage.clone(), runtime.clone(), split.clone());
+        while let Some(block) = reader.next_block()? {
+            *wanted -= block.count();
+        }
+        kept.push(split);
+    }
+    Ok(kept)
+}
+
 /// Small splits to read, and how many bytes of records to keep from each.
 fn place_probes(
     splits: &[Split],
@@ -71,10 +97,8 @@ fn place_probes(
         if (hits > 1 || !piece.sequential) && can_seek(piece, &split.format) {
             for after in offsets {
                 let window = Window { after: Some(after), through: Some(range.end.min(after + probe_bytes)) };
-                probes.push((
-                    alone(split, Piece { file: piece.file.clone(), window, sequential: false }),
-                    probe_bytes,
-                ));
+                probes
+                    .push((alone(split, Piece { window, sequential: false, ..piece.clone() }), probe_bytes));
             }
         } else if hits > 0 {
             probes.push((alone(split, piece.clone()), hits * probe_bytes));

@@ -8,7 +8,9 @@ use proto::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::cutter::Window;
+use super::framing::Framing;
 use super::{InputFormat, MAX_RECORD_BYTES};
+use crate::codec::sequence::Header;
 
 /// The most extents that a piece carries past its end, for the record that runs over. With the
 /// usual chunk size, fewer than this cover the longest record.
@@ -23,6 +25,8 @@ pub struct Split {
     pub format: InputFormat,
     /// In reading order.
     pub pieces: Vec<Piece>,
+    /// Only this many of their records are read, for `--sample`.
+    pub(super) limit: Option<u64>,
     #[serde(skip)]
     pub(super) cache_key: Option<ContentHash>,
 }
@@ -35,11 +39,13 @@ pub struct Piece {
     /// Whether the file is read from its start, to find out how it is encoded. The window then
     /// counts decoded bytes.
     pub(super) sequential: bool,
+    /// Only of a SequenceFile.
+    pub(super) header: Option<Box<Header>>,
 }
 
 impl Split {
     pub(super) fn new(input: usize, format: &InputFormat, pieces: Vec<Piece>) -> Self {
-        Self { input, format: format.clone(), pieces, cache_key: None }
+        Self { input, format: format.clone(), pieces, limit: None, cache_key: None }
     }
 
     /// The stored bytes that the task reads, not counting a record that runs over the end.
@@ -83,17 +89,17 @@ impl Split {
 
 impl Piece {
     pub(super) fn whole(file: StoredFile) -> Self {
-        Self { file, window: Window::ALL, sequential: true }
+        Self { file, window: Window::ALL, sequential: true, header: None }
     }
 
-    /// Windows on a file that holds its records as they are, with no compression or transcoding.
-    /// Each comes with the first offset that it needs.
-    pub(super) fn parts(file: &StoredFile, windows: impl Iterator<Item = (Window, u64)>) -> Vec<Self> {
+    /// Windows on this file, which must hold its records with no compression or transcoding.
+    pub(super) fn parts(&self, windows: Vec<Window>, format: &InputFormat) -> Vec<Self> {
+        let file = &self.file;
         let starts: Vec<u64> = file.spans().map(|(span, _)| span.start).collect();
         let starting_before = |offset: u64| starts.partition_point(|&start| start < offset);
-        let part = |(window, needed_from): (Window, u64)| {
+        let part = |window: Window| {
             let end = window.through.unwrap_or(file.length);
-            let first = starting_before(needed_from + 1).saturating_sub(1);
+            let first = starting_before(window.first_needed(self.framing(format)) + 1).saturating_sub(1);
             let own = starting_before(end);
             let last = starting_before(end + MAX_RECORD_BYTES as u64 + 1).min(own + EXTENTS_AHEAD);
             let mut extents = file.extents[first..last].to_vec();
@@ -104,9 +110,14 @@ impl Piece {
                 file: StoredFile { path: file.path.clone(), start, extents, ..*file },
                 window,
                 sequential: false,
+                header: self.header.clone(),
             }
         };
-        windows.map(part).collect()
+        windows.into_iter().map(part).collect()
+    }
+
+    pub(super) fn framing<'a>(&'a self, format: &'a InputFormat) -> Framing<'a> {
+        Framing::of(format, self.header.as_deref())
     }
 
     /// The file's absolute path.

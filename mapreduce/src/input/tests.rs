@@ -15,11 +15,9 @@ use super::*;
 use crate::codec::{Codec, Encoder, binary};
 use crate::output::{OutputFormat, OutputOptions, RecordWriter};
 
-const CODECS: [Codec; 4] = [Codec::Gzip, Codec::Zstd, Codec::Bzip2, Codec::Deflate];
-
 /// The values of `data`, cut into splits and delivered in buffers of these sizes.
 fn values(data: &[u8], format: &InputFormat, split: usize, buffer: usize) -> Vec<Vec<u8>> {
-    let framing = Framing::of(format);
+    let framing = Framing::of(format, None);
     let mut values = Vec::new();
     for start in (0..data.len()).step_by(split) {
         let end = Some(start + split).filter(|&end| end < data.len());
@@ -175,7 +173,7 @@ fn without_packing_the_splits_are_hadoops() {
 
 #[test]
 fn joined_members_read_as_one_stream() {
-    for codec in CODECS {
+    for codec in Codec::ALL {
         let members: Vec<_> =
             (0..500).map(|n| if n == 7 { "half".into() } else { format!("{n}\n") }).collect();
         let stored: Vec<_> = members.iter().flat_map(|member| compress(codec, member.as_bytes())).collect();
@@ -201,7 +199,7 @@ fn empty_compressed_files_hold_no_records() {
 
 #[test]
 fn damaged_and_unknown_compression_is_refused_by_name() {
-    for codec in CODECS {
+    for codec in Codec::ALL {
         let whole = compress(codec, "some words\n".repeat(50).as_bytes());
         let mut flipped = whole.clone();
         flipped[whole.len() / 2] ^= 0x10;
@@ -323,4 +321,46 @@ fn cached_packs_outlast_a_new_file_and_notice_a_changed_one() {
     assert!(after.intersection(&before).count() > before.len() * 3 / 4);
     write("400", "odd\n", 2);
     assert_eq!(keys(0).difference(&after).count(), 1);
+}
+
+#[test]
+fn sequence_files_read_back_at_any_split_size() {
+    let records = || (0..3000).map(|n| (n.to_string(), "v".repeat(n % 300)));
+    let expected: String = records().map(|(key, value)| format!("{key}\t{value}\n")).collect();
+    for codec in [None, Some(Codec::Deflate)] {
+        let options = OutputOptions { format: OutputFormat::SequenceFile, codec };
+        let (mut writer, captured) = RecordWriter::in_memory(&options).unwrap();
+        records().for_each(|(key, value)| writer.write(key.as_bytes(), value.as_bytes()).unwrap());
+        writer.finish().unwrap();
+        let stored = captured.take();
+        let files =
+            Files::new(&[("good", &stored), ("short", &stored[..stored.len() - 1]), ("text", b"a\n")]);
+        for split_size in [None, Some(stored.len() as u64 / 11)] {
+            assert!(
+                files.read("good", InputFormat::SequenceFile { hex_bytes: false }, split_size).unwrap()
+                    == expected.as_bytes()
+            );
+        }
+        for name in ["short", "text"] {
+            assert!(
+                files
+                    .read(name, InputFormat::SequenceFile { hex_bytes: false }, None)
+                    .unwrap_err()
+                    .to_string()
+                    .contains(name)
+            );
+        }
+    }
+}
+
+#[test]
+fn a_trial_run_reads_only_the_first_records() {
+    let files = Files::new(&[("a", b"1\n2\n"), ("b", b"3\n4\n5\n"), ("c.gz", b"never opened")]);
+    for pack in [false, true] {
+        let splits =
+            files.plan("", InputFormat::Lines, PlanOptions { sample: Some(3), pack, ..Default::default() });
+        let mut texts: Vec<_> = splits.unwrap().iter().map(|split| files.text_of(split).unwrap()).collect();
+        texts.sort();
+        assert_eq!(texts.concat(), b"1\n2\n3\n");
+    }
 }

@@ -10,7 +10,7 @@ use proto::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 pub use self::sink::{Captured, Sink, create};
-use crate::codec::{Codec, Encoder, binary, stock_class};
+use crate::codec::{Codec, Encoder, binary, sequence, stock_class};
 use crate::input::Lines;
 
 /// Bytes of text handed to the sink at a time.
@@ -30,6 +30,14 @@ pub enum OutputFormat {
     },
     /// Any keys and values, exactly, for [`crate::input::InputFormat::Binary`] to read.
     Binary,
+    /// A Hadoop SequenceFile whose keys and values are `Text`.
+    SequenceFile,
+}
+
+impl OutputFormat {
+    fn is_text(&self) -> bool {
+        matches!(self, Self::Text { .. })
+    }
 }
 
 impl Default for OutputFormat {
@@ -60,7 +68,13 @@ impl OutputOptions {
                 OutputFormat::Text { separator: separator.into() }
             }
             "binary" => OutputFormat::Binary,
-            _ => return Err(Error::invalid(format!("output format {name}"), "Quern writes text and binary")),
+            "sequence-file" | "SequenceFileOutputFormat" => OutputFormat::SequenceFile,
+            _ => {
+                return Err(Error::invalid(
+                    format!("output format {name}"),
+                    "Quern writes text, binary and sequence-file",
+                ));
+            }
         };
         let compress = settings.flag("mapreduce.output.fileoutputformat.compress")?.unwrap_or(false);
         let codec = settings.get("mapreduce.output.fileoutputformat.compress.codec").unwrap_or("deflate");
@@ -69,7 +83,12 @@ impl OutputOptions {
 
     /// What follows `part-00000` in a file's name.
     pub fn extension(&self) -> &'static str {
-        self.codec.map_or("", Codec::extension)
+        self.file_codec().map_or("", Codec::extension)
+    }
+
+    /// A SequenceFile compresses its blocks, and is not itself compressed.
+    fn file_codec(&self) -> Option<Codec> {
+        self.codec.filter(|_| self.format != OutputFormat::SequenceFile)
     }
 }
 
@@ -79,6 +98,7 @@ pub struct RecordWriter {
     batch: Vec<u8>,
     batch_size: usize,
     encoder: Option<Encoder<Vec<u8>>>,
+    sequence: sequence::Writer,
     sink: Box<dyn Sink>,
     records: u64,
     bytes: u64,
@@ -90,8 +110,9 @@ impl RecordWriter {
         Ok(Self {
             format: options.format.clone(),
             batch: Vec::new(),
-            batch_size: if options.format == OutputFormat::Binary { FRAME_BYTES } else { TEXT_BATCH - SLACK },
-            encoder: options.codec.map(|codec| Encoder::new(codec, Vec::new())).transpose()?,
+            batch_size: if options.format.is_text() { TEXT_BATCH - SLACK } else { FRAME_BYTES },
+            sequence: sequence::Writer::new(options.codec),
+            encoder: options.file_codec().map(|codec| Encoder::new(codec, Vec::new())).transpose()?,
             sink,
             records: 0,
             bytes: 0,
@@ -117,7 +138,7 @@ impl RecordWriter {
                 self.batch.extend_from_slice(value);
                 self.batch.push(b'\n');
             }
-            OutputFormat::Binary => binary::push_record(&mut self.batch, key, value),
+            _ => binary::push_record(&mut self.batch, key, value),
         }
         self.wrote(1)
     }
@@ -125,7 +146,7 @@ impl RecordWriter {
     /// Writes a key that has no value, and so in text no separator.
     #[inline]
     pub fn write_line(&mut self, line: &[u8]) -> io::Result<()> {
-        if matches!(self.format, OutputFormat::Binary) {
+        if !self.format.is_text() {
             return self.write(line, &[]);
         }
         self.batch.extend_from_slice(line);
@@ -135,7 +156,7 @@ impl RecordWriter {
 
     /// Writes many lines, each of which ends with LF.
     pub fn write_text(&mut self, text: &[u8]) -> io::Result<()> {
-        if matches!(self.format, OutputFormat::Binary) {
+        if !self.format.is_text() {
             return Lines::new(text).try_for_each(|line| self.write(line, &[]));
         }
         self.batch.extend_from_slice(text);
@@ -166,8 +187,10 @@ impl RecordWriter {
     #[cold]
     fn flush(&mut self, next_capacity: usize) -> io::Result<()> {
         let mut batch = std::mem::replace(&mut self.batch, Vec::with_capacity(next_capacity));
-        if self.format == OutputFormat::Binary && !batch.is_empty() {
-            batch = binary::seal_frame(batch);
+        match self.format {
+            OutputFormat::Binary if !batch.is_empty() => batch = binary::seal_frame(batch),
+            OutputFormat::SequenceFile => batch = self.sequence.encode(&batch)?,
+            _ => {}
         }
         if let Some(encoder) = &mut self.encoder {
             batch = std::mem::take(encoder.compress(&batch)?);
