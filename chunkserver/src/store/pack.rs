@@ -1,8 +1,8 @@
 //! Small chunks that share a file, so that many cost one sync.
 //!
 //! A `.pack` file is a series of chunks, each a header record and then its bytes. It is written from front to back
-//! by one run of the server, and never changed. Its `.index` lists the chunks once the pack is closed, which spares
-//! reading the pack at start-up, and notes the ones that have been deleted.
+//! by one run of the server, and never changed. Its `.index` notes the chunks that were added and deleted. A writer
+//! does not wait for the index: whatever part of the pack it fails to cover is read at the next start.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -18,7 +18,7 @@ use super::disk::DiskFile;
 use super::record;
 use super::volume::{Opened, Volume, Wait};
 
-/// Bytes after which a pack is closed. Bounds what a start after a crash reads, and what one compaction moves.
+/// Bytes after which a pack is closed. Bounds what one compaction moves.
 const PACK_SIZE: u64 = 32 << 20;
 
 pub struct Pack {
@@ -57,7 +57,8 @@ struct Header {
 
 #[derive(Serialize, Deserialize)]
 enum Note {
-    Contents(Contents),
+    /// All the sound chunks in this part of the pack, which is synced.
+    Added(Range<u64>, Contents),
     Deleted(Vec<u32>),
 }
 
@@ -79,7 +80,7 @@ pub struct Batch {
 pub struct OpenPack {
     pub pack: Arc<Pack>,
     file: Arc<dyn DiskFile>,
-    contents: Contents,
+    index: Arc<dyn DiskFile>,
 }
 
 impl Batch {
@@ -109,29 +110,27 @@ impl OpenPack {
         let pack = Arc::new(Pack::empty(volume, serial));
         let volume = &pack.volume;
         let file = volume.checked(volume.disk.create(&pack.name()))?;
-        volume.checked(volume.disk.create(&pack.index_name()).and_then(|_| volume.disk.sync_names()))?;
-        Ok(Self { pack, file, contents: Vec::new() })
+        let index = volume.checked(volume.disk.create(&pack.index_name()))?;
+        volume.checked(volume.disk.sync_names())?;
+        Ok(Self { pack, file, index })
     }
 
-    /// Writes and syncs. After a failure the pack must be closed.
+    /// Writes and syncs. After a failure nothing more may be added.
     pub fn add(&mut self, batch: Batch) -> Result<Contents> {
-        let Self { pack, file, contents } = self;
+        let Self { pack, file, index } = self;
         let start = pack.state.lock().size;
+        let end = start + batch.size();
         pack.grow(batch.size());
         pack.volume.checked(file.write_at(&batch.bytes, start).and_then(|()| file.sync()))?;
         let placed = |(chunk, slot): (ChunkId, Slot)| (chunk, Slot { at: start as u32 + slot.at, ..slot });
         let slots: Vec<_> = batch.slots.into_iter().map(placed).collect();
         pack.count(&slots);
-        contents.extend(&slots);
+        pack.note(&**index, &Note::Added(start..end, slots.clone()));
         Ok(slots)
     }
 
     pub fn is_full(&self) -> bool {
         self.pack.state.lock().size >= PACK_SIZE
-    }
-
-    pub fn close(self) {
-        self.pack.note(&Note::Contents(self.contents));
     }
 }
 
@@ -148,27 +147,30 @@ impl Pack {
             disk.read(&pack.index_name()).or_else(|_| disk.replace(&pack.index_name(), &[]).map(|()| vec![]));
         let index = index.map_err(describe)?;
         let mut rest = &index[..];
-        let (mut listed, mut deleted) = (None, BTreeSet::new());
+        let (mut contents, mut covered, mut deleted) = (Contents::new(), 0, BTreeSet::new());
         while let Some(note) = record::take(&mut rest) {
             match note {
-                Note::Contents(contents) => listed = Some(contents),
+                Note::Added(part, added) if part.start == covered => {
+                    contents.extend(added);
+                    covered = part.end;
+                }
+                Note::Added(..) => {}
                 Note::Deleted(places) => deleted.extend(places),
             }
         }
         *pack.index_end.lock() = (index.len() - rest.len()) as u64;
 
-        let mut contents = match listed {
-            Some(contents) => contents,
-            None => {
-                // A process that was killed may have left bytes that are readable but not yet durable.
-                disk.open(&pack.name()).and_then(|file| file.sync()).map_err(describe)?;
-                let contents = scan(&disk.read(&pack.name()).map_err(describe)?);
-                pack.note(&Note::Contents(contents.clone()));
-                contents
-            }
-        };
+        let size = disk.size(&pack.name()).map_err(describe)?;
+        if covered < size {
+            let (file, mut tail) = (disk.open(&pack.name()).map_err(describe)?, vec![0; (size - covered) as usize]);
+            // A process that was killed may have left bytes that are readable but not yet durable.
+            file.sync().and_then(|()| file.read_at(&mut tail, covered)).map_err(describe)?;
+            let found = scan(covered as u32, &tail);
+            contents.extend(&found);
+            pack.note_durably(&Note::Added(covered..size, found));
+        }
         contents.retain(|(_, slot)| !deleted.contains(&slot.at));
-        pack.grow(disk.size(&pack.name()).map_err(describe)?);
+        pack.grow(size);
         pack.count(&contents);
         Ok((Arc::new(pack), contents))
     }
@@ -193,18 +195,24 @@ impl Pack {
     }
 
     /// A note that is lost costs a scan or a second delete, so a full disk is no reason to fail.
-    fn note(&self, note: &Note) {
+    fn note(&self, index: &dyn DiskFile, note: &Note) {
         let record = record::encode(note);
         let mut end = self.index_end.lock();
-        let Ok(file) = self.volume.disk.open(&self.index_name()) else { return };
-        if self.volume.checked(file.write_at(&record, *end).and_then(|()| file.sync())).is_ok() {
+        if self.volume.checked(index.write_at(&record, *end)).is_ok() {
             *end += record.len() as u64;
+        }
+    }
+
+    fn note_durably(&self, note: &Note) {
+        if let Ok(index) = self.volume.disk.open(&self.index_name()) {
+            self.note(&*index, note);
+            drop(self.volume.checked(index.sync()));
         }
     }
 
     pub fn delete(&self, slots: &[Slot]) {
         self.state.lock().live -= slots.iter().map(|slot| u64::from(slot.size)).sum::<u64>();
-        self.note(&Note::Deleted(slots.iter().map(|slot| slot.at).collect()));
+        self.note_durably(&Note::Deleted(slots.iter().map(|slot| slot.at).collect()));
     }
 
     pub fn chunks(&self) -> Vec<ChunkId> {
@@ -214,7 +222,7 @@ impl Pack {
     /// Whether a quarter is dead, which bounds both the waste and the rewriting; or, if `space_is_short`, any.
     pub fn is_worth_compacting(&self, space_is_short: bool) -> bool {
         let State { size, live, .. } = *self.state.lock();
-        live < size && (space_is_short || live <= size / 4 * 3)
+        live <= size / 4 * 3 || (space_is_short && live < size)
     }
 
     pub fn remove(&self) -> Result<()> {
@@ -264,14 +272,14 @@ impl Pack {
     }
 }
 
-/// Finds the sound chunks in a pack that was never closed.
-fn scan(pack: &[u8]) -> Contents {
+/// Finds the sound chunks in the part of a pack from `start` on.
+fn scan(start: u32, tail: &[u8]) -> Contents {
     let mut contents = Vec::new();
-    let (mut rest, mut at) = (pack, 0);
+    let (mut rest, mut at) = (tail, start);
     while let Some(header) = record::take::<Header>(&mut rest)
         && let Some(bytes) = rest.split_off(..header.sums.end() as usize)
     {
-        let end = (pack.len() - rest.len()) as u32;
+        let end = start + (tail.len() - rest.len()) as u32;
         if header.sums.check(0, bytes).is_ok() {
             contents.push((header.chunk, Slot { at, size: end - at, length: bytes.len() as u32 }));
         }

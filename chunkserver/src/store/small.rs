@@ -61,9 +61,7 @@ impl Store {
             }
         };
         let (added, pack) = (open.add(batch), open.pack.clone());
-        if let Some(finished) = current.take_if(|open| added.is_err() || open.is_full()) {
-            finished.close();
-        }
+        current.take_if(|open| added.is_err() || open.is_full());
         self.discard(
             added?.into_iter().filter_map(|(chunk, slot)| install(chunk, Place::Packed(pack.clone(), slot))),
         );
@@ -83,9 +81,7 @@ impl Store {
             });
             // Closed first, so that nothing moves into a pack that is about to move itself.
             let is_doomed = |open: &mut OpenPack| packs.iter().any(|pack| Arc::ptr_eq(pack, &open.pack));
-            if let Some(open) = shelf.open_pack.lock().take_if(is_doomed) {
-                open.close();
-            }
+            shelf.open_pack.lock().take_if(is_doomed);
             for pack in packs {
                 outcome = self.empty(shelf, &pack).and(outcome);
             }
