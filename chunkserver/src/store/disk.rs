@@ -34,6 +34,8 @@ pub trait DiskFile: Send + Sync {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+    /// Drops the bytes past `length`, durably.
+    fn cut(&self, length: u64) -> io::Result<()>;
 
     /// Fills `buffer` if that takes no wait for the device.
     fn read_cached(&self, _buffer: &mut [u8], _offset: u64) -> bool {
@@ -132,6 +134,10 @@ impl DiskFile for File {
 
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
+    }
+
+    fn cut(&self, length: u64) -> io::Result<()> {
+        self.set_len(length).and_then(|()| self.sync_data())
     }
 
     fn read_cached(&self, buffer: &mut [u8], offset: u64) -> bool {

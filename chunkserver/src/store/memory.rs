@@ -198,6 +198,14 @@ impl DiskFile for MemoryFile {
         Ok(())
     }
 
+    fn cut(&self, length: u64) -> io::Result<()> {
+        self.sync()?;
+        let mut contents = self.inode.lock();
+        contents.current.truncate(length as usize);
+        contents.synced.truncate(length as usize);
+        Ok(())
+    }
+
     fn sync(&self) -> io::Result<()> {
         if !self.disk.change()?.skips_syncs {
             let contents = &mut *self.inode.lock();

@@ -158,11 +158,17 @@ impl Pack {
                 Note::Deleted(places) => deleted.extend(places),
             }
         }
-        *pack.index_end.lock() = (index.len() - rest.len()) as u64;
+        let index_end = (index.len() - rest.len()) as u64;
+        *pack.index_end.lock() = index_end;
+        if !rest.is_empty() {
+            // A sound note behind a torn one would come back to life once the tear is written over.
+            disk.open(&pack.index_name()).and_then(|index| index.cut(index_end)).map_err(describe)?;
+        }
 
         let size = disk.size(&pack.name()).map_err(describe)?;
         if covered < size {
-            let (file, mut tail) = (disk.open(&pack.name()).map_err(describe)?, vec![0; (size - covered) as usize]);
+            let (file, mut tail) =
+                (disk.open(&pack.name()).map_err(describe)?, vec![0; (size - covered) as usize]);
             // A process that was killed may have left bytes that are readable but not yet durable.
             file.sync().and_then(|()| file.read_at(&mut tail, covered)).map_err(describe)?;
             let found = scan(covered as u32, &tail);
