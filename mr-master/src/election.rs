@@ -136,7 +136,7 @@ impl Candidate<'_> {
             value: Some(value.into()),
         };
         let address = set(ADDRESS_ATTRIBUTE, self.host.server.address.to_string());
-        let changes = vec![address, set(EPOCH_ATTRIBUTE, lease.to_string()), store.prepare()];
+        let changes = [[address, set(EPOCH_ATTRIBUTE, lease.to_string())], store.prepare()].concat();
         session.batch(Some(lease), changes).await?;
 
         let recovered = store.recover(history).await?;

@@ -15,7 +15,7 @@ const HOUR: Millis = 3600 * 1000;
 const REPLAY_FOR: Millis = 24 * HOUR;
 /// The output of `--output -` stays this long, if its reader dies before releasing it.
 const SCRATCH_FOR: Millis = HOUR;
-const SWEEP_EVERY: Duration = Duration::from_secs(60);
+const SWEEP_EVERY: Duration = Duration::from_secs(300);
 
 #[derive(Default)]
 pub struct Retention {
@@ -75,7 +75,7 @@ impl Master {
             self.state.lock().retention.ended.remove(&job);
             self.history.remove(job);
         }
-        Ok(())
+        self.store.tidy().await
     }
 
     pub(super) async fn remove_files(&self, job: JobId) -> Result<()> {

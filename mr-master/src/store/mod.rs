@@ -9,7 +9,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use client::Storage;
 use proto::auth::Claims;
-use proto::job::{JobId, JobSpec, JobState, Output};
+use proto::job::{JobId, JobSpec, JobState, Output, Policy};
 use proto::namespace::{Change, Entry, Existing, Properties};
 use proto::task::staged_name;
 use proto::units::Millis;
@@ -64,6 +64,11 @@ pub trait Store: Send + Sync {
 
     /// Removes the last trace of an ended job.
     async fn forget(&self, job: JobId) -> Result<()>;
+
+    /// Brings what is kept across jobs within its limits.
+    async fn tidy(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 impl Ticket {
@@ -117,7 +122,10 @@ impl Workspace {
 
     /// Marks the output complete and moves it to its path.
     fn publish(&self, ticket: &Ticket, spec: &JobSpec) -> Result<Vec<Change>> {
-        let mut changes = vec![empty_file(&self.output.join("_SUCCESS")?, Properties::default())];
+        let mut changes = Vec::new();
+        if Policy::from_settings(&spec.code.settings)?.mark_success {
+            changes.push(empty_file(&self.output.join("_SUCCESS")?, Properties::default()));
+        }
         if let Some(target) = &ticket.target {
             let existing = if overwrites(spec) { Existing::ReplaceTree } else { Existing::Refuse };
             changes.extend(target.parent().map(|dir| make_dir(&dir, Properties::default())));

@@ -25,6 +25,7 @@ pub mod keys {
     pub const SKIP_BAD_RECORDS: &str = "quern.skip.bad.records";
     /// Tries the job on this many records.
     pub const SAMPLE: &str = "quern.sample.records";
+    pub const MARK_SUCCESS: &str = "mapreduce.fileoutputcommitter.marksuccessfuljobs";
     pub const REPLICATION: &str = "dfs.replication";
 }
 
@@ -103,6 +104,8 @@ pub struct Policy {
     pub scratch: Option<u64>,
     /// Records that the whole job may skip.
     pub skip_bad_records: u64,
+    /// Whether the output gets a `_SUCCESS` file.
+    pub mark_success: bool,
     /// Of the output files; `None` is the cluster's default.
     pub replication: Option<u8>,
 }
@@ -127,6 +130,7 @@ impl Policy {
             reduce_memory: bytes(keys::REDUCE_MEMORY_MB)?,
             scratch: bytes(keys::SCRATCH_MB)?,
             skip_bad_records: settings.parse(keys::SKIP_BAD_RECORDS)?.unwrap_or(0),
+            mark_success: settings.flag(keys::MARK_SUCCESS)?.unwrap_or(true),
             replication: settings.parse::<NonZeroU8>(keys::REPLICATION)?.map(NonZeroU8::get),
         })
     }

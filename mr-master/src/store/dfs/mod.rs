@@ -14,6 +14,7 @@ mod homes;
 mod provenance;
 mod records;
 mod recovery;
+mod reuse;
 
 use std::sync::Arc;
 
@@ -26,7 +27,7 @@ use proto::{DfsPath, Error, LeaseId, Result, rpc};
 
 use self::records::{ENDING, PART, SPEC, TICKET};
 use super::{Store, StoredJob, Ticket, Workspace, check_target, empty_file, make_dir, remove};
-use crate::scheduler::{Commit, Step};
+use crate::scheduler::{Part, Step};
 
 /// A specification up to this many bytes travels in the job's one batch. A larger one is written to
 /// chunkservers first, which costs more syncs and spares dfs-master's memory.
@@ -40,6 +41,7 @@ pub struct DfsStore {
     session: Arc<Session>,
     lease: LeaseId,
     jobs: DfsPath,
+    cache: DfsPath,
 }
 
 struct JobDir {
@@ -51,12 +53,13 @@ struct JobDir {
 
 impl DfsStore {
     pub fn new(client: Client, secret: Secret, session: Arc<Session>, lease: LeaseId) -> Result<Self> {
-        Ok(Self { client, secret, session, lease, jobs: format!("{SYSTEM_DIR}/jobs").parse()? })
+        let system: DfsPath = SYSTEM_DIR.parse()?;
+        Ok(Self { client, secret, session, lease, jobs: system.join("jobs")?, cache: system.join("cache")? })
     }
 
     /// To be applied before anything else.
-    pub fn prepare(&self) -> Change {
-        make_dir(&self.jobs, mode(0o711))
+    pub fn prepare(&self) -> [Change; 2] {
+        [make_dir(&self.jobs, mode(0o711)), make_dir(&self.cache, mode(0o700))]
     }
 
     fn dir(&self, job: JobId) -> Result<JobDir> {
@@ -98,16 +101,6 @@ impl DfsStore {
         Ok(vec![private, Change::Rename { from: draft, to: dir.spec.clone(), existing: Existing::Refuse }])
     }
 
-    fn commit(&self, dir: &JobDir, ticket: &Ticket, commits: &[Commit]) -> Result<Vec<Change>> {
-        let mut changes = as_submitter(ticket, dir.work.commit(commits)?);
-        for Commit { part, .. } in commits {
-            let marker = dir.parts.join(&part.attempt.id.task.to_string())?;
-            changes.push(empty_file(&marker, mode(0o600)));
-            changes.extend(records::set(&marker, PART, part));
-        }
-        Ok(changes)
-    }
-
     /// Records the ending, and removes all that the job need not keep.
     fn end(&self, dir: &JobDir, ticket: &Ticket, report: &JobReport) -> Vec<Change> {
         let JobDir { spec, parts, work, .. } = dir;
@@ -132,16 +125,17 @@ impl Store for DfsStore {
             changes.push(make_dir(&dir.work.root, Properties { owner, group, ..mode(0o700) }));
             changes.extend(as_submitter(&ticket, dir.work.prepare().into_iter().chain([pin(&dir, &spec)])));
             changes.extend(records::set(&dir.root, TICKET, &*ticket));
-            self.batch(changes).await
+            self.batch(changes).await?;
+            self.reuse(&dir, &ticket, &spec).await
         };
-        if let Err(error) = stored.await {
-            self.forget(ticket.id).await?;
-            return Err(match error {
-                Error::ChunkFreed(_) => Error::invalid("input", "it was changed while the job was planned"),
-                error => error,
-            });
+        match stored.await {
+            Ok(parts) => Ok(StoredJob { ticket, spec, homes, generation: 0, parts }),
+            Err(error) => {
+                self.forget(ticket.id).await?;
+                let changed = || Error::invalid("input", "it was changed while the job was planned");
+                Err(if matches!(error, Error::ChunkFreed(_)) { changed() } else { error })
+            }
         }
-        Ok(StoredJob { ticket, spec, homes, generation: 0, parts: Vec::new() })
     }
 
     fn workspace(&self, job: JobId) -> Result<Workspace> {
@@ -150,15 +144,21 @@ impl Store for DfsStore {
 
     async fn apply(&self, ticket: &Ticket, spec: &JobSpec, step: Step) -> Result<()> {
         let dir = self.dir(ticket.id)?;
-        let changes = match step {
-            Step::Commit(commits) => self.commit(&dir, ticket, &commits)?,
-            Step::Publish(commits, report) => {
-                let mut changes = dir.work.commit(&commits)?;
-                changes.push(provenance::record(&dir.work.output, ticket, spec));
-                changes.extend(dir.work.publish(ticket, spec)?);
-                [as_submitter(ticket, changes), self.end(&dir, ticket, &report)].concat()
+        let commit = |commits| {
+            let moves = as_submitter(ticket, dir.work.commit(commits)?);
+            Ok::<_, Error>([self.keep(&dir, ticket, spec, commits)?, moves].concat())
+        };
+        let changes = match &step {
+            Step::Commit(commits) => {
+                let marks = commits.iter().map(|commit| mark(&dir, &commit.part));
+                [commit(commits)].into_iter().chain(marks).collect::<Result<Vec<_>>>()?.concat()
             }
-            Step::Abandon(report) => self.end(&dir, ticket, &report),
+            Step::Publish(commits, report) => {
+                let note = provenance::record(&dir.work.output, ticket, spec);
+                let publish = as_submitter(ticket, [note].into_iter().chain(dir.work.publish(ticket, spec)?));
+                [commit(commits)?, publish, self.end(&dir, ticket, report)].concat()
+            }
+            Step::Abandon(report) => self.end(&dir, ticket, report),
         };
         self.batch(changes).await
     }
@@ -180,6 +180,16 @@ impl Store for DfsStore {
     async fn forget(&self, job: JobId) -> Result<()> {
         self.batch(vec![remove(&self.dir(job)?.root)]).await
     }
+
+    async fn tidy(&self) -> Result<()> {
+        self.trim_cache().await
+    }
+}
+
+/// Records that a part is committed.
+fn mark(dir: &JobDir, part: &Part) -> Result<Vec<Change>> {
+    let marker = dir.parts.join(&part.attempt.id.task.to_string())?;
+    Ok([vec![empty_file(&marker, mode(0o600))], records::set(&marker, PART, part)].concat())
 }
 
 /// One file that shares every chunk which the job will read. It asks for no more replicas than they have.
