@@ -14,6 +14,8 @@ mod history;
 mod master;
 mod metrics;
 mod routes;
+#[cfg(test)]
+mod scale;
 pub mod scheduler;
 mod store;
 

@@ -14,8 +14,10 @@ use super::job::{Accepted, AttemptIx, Job, NUMBERS_PER_GENERATION};
 const MAX_FAULTS: u32 = 20;
 /// Files from one attempt. They are committed in one batch.
 const MAX_FILES: usize = 2000;
-/// Characters of a task's status line, as in Hadoop.
+/// Bytes of a task's status line, as in Hadoop, and of a counter's name.
 const MAX_STATUS: usize = 512;
+/// Bytes of a failure's message, and of its stderr.
+const MAX_FAILURE_TEXT: usize = 8192;
 
 impl Job {
     /// Sends the job to a worker that does not have it yet.
@@ -79,7 +81,7 @@ impl Job {
         let (task, node) = (attempt.task, attempt.node);
         self.running.remove(&at);
         self.shuffling.remove(&at);
-        self.complaints.retain(|&(reduce, _), _| reduce != at);
+        self.complaints.extract_if((at, 0)..=(at, u64::MAX), |_, _| true).for_each(drop);
         self.site(node).attempts.remove(&at);
         self[task].running -= 1;
         self.stage_mut(task.phase).running -= 1;
@@ -101,7 +103,7 @@ impl Job {
         }
         attempt.progress = attempt.progress.max(progress.fraction).min(1.0);
         attempt.input_bytes = attempt.input_bytes.max(progress.input_bytes);
-        attempt.status = progress.status.chars().take(MAX_STATUS).collect();
+        attempt.status = clipped(progress.status, MAX_STATUS);
         if !attempt.is_shuffling() {
             self.shuffling.remove(&at);
         }
@@ -231,7 +233,9 @@ impl Job {
     }
 
     /// The one place where a failure is weighed.
-    pub fn failed(&mut self, at: AttemptIx, failure: Failure, cluster: &mut Cluster) {
+    pub fn failed(&mut self, at: AttemptIx, mut failure: Failure, cluster: &mut Cluster) {
+        failure.message = clipped(failure.message, MAX_FAILURE_TEXT);
+        failure.stderr = clipped(failure.stderr, MAX_FAILURE_TEXT);
         let (task, node, blame) = (self.attempts[at].task, self.attempts[at].node, failure.blame);
         let cause = failure.message.clone();
         self.attempts[at].failure = Some(Box::new(failure));
@@ -291,7 +295,13 @@ impl Job {
     }
 }
 
-/// A success comes from the user's process, and its file names become paths.
+pub fn clipped(mut text: String, bytes: usize) -> String {
+    text.truncate(text.floor_char_boundary(bytes));
+    text.shrink_to_fit();
+    text
+}
+
+/// A success comes from the user's process. It will be stored, and its file names become paths.
 fn checked(success: Success) -> Result<Success, Failure> {
     let stays_inside = |name: &str| {
         DfsPath::root().join(name).is_ok_and(|path| !path.is_root() && path.as_str()[1..] == *name)
@@ -299,6 +309,9 @@ fn checked(success: Success) -> Result<Success, Failure> {
     let problem = match success.files.iter().find(|name| !stays_inside(name)) {
         Some(name) => format!("{name:?} is not a name for an output file"),
         None if success.files.len() > MAX_FILES => format!("a task may write at most {MAX_FILES} files"),
+        None if success.counters.iter().any(|(group, name, _)| group.len() + name.len() > MAX_STATUS) => {
+            format!("a counter's group and name may have at most {MAX_STATUS} bytes")
+        }
         None => return Ok(success),
     };
     Err(Failure::new(Blame::Job, problem))

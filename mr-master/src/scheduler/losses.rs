@@ -127,17 +127,18 @@ impl Job {
             return cluster
                 .order(self.attempts[reduce].node, Order::Sources { job: self.context.id, changes });
         };
-        let (now, source_count) = (cluster.now, sources().count());
-        self.complaints.retain(|_, complaint| now - complaint.last <= COMPLAINT_GAP);
-        let complaint =
-            self.complaints.entry((reduce, source)).or_insert(Complaint { first: now, last: now });
-        complaint.last = now;
-        if now - complaint.first < UNREACHABLE_FOR {
+        let now = cluster.now;
+        let current = |complaint: &Complaint| now - complaint.last <= COMPLAINT_GAP;
+        let first =
+            self.complaints.get(&(reduce, source)).filter(|old| current(old)).map_or(now, |old| old.first);
+        self.complaints.insert((reduce, source), Complaint { first, last: now });
+        if now - first < UNREACHABLE_FOR {
             return;
         }
 
-        let unreachable = self.complaints.range((reduce, 0)..=(reduce, u64::MAX)).count();
-        if unreachable > 1 && 2 * unreachable > source_count {
+        let own = self.complaints.range((reduce, 0)..=(reduce, u64::MAX));
+        let unreachable = own.filter(|(_, complaint)| current(complaint)).count();
+        if unreachable > 1 && 2 * unreachable > sources().count() {
             return self.failed(reduce, Failure::new(Blame::Node, "it cannot reach other workers"), cluster);
         }
         self.complaints.retain(|&(_, about), _| about != source);

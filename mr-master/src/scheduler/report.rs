@@ -8,6 +8,7 @@ use proto::job::{
 };
 use proto::task::TaskStats;
 
+use super::attempts::clipped;
 use super::backups::median;
 use super::cluster::Cluster;
 use super::job::{Attempt, AttemptIx, Job, Stage};
@@ -19,10 +20,12 @@ pub struct HotKeys(BTreeMap<String, u64>);
 impl HotKeys {
     /// Keys followed at once. A key that is hot in the whole job is hot in enough tasks to stay among them.
     const FOLLOWED: usize = 64;
+    /// Enough of a key to know it by.
+    const KEY_BYTES: usize = 256;
 
     pub fn add(&mut self, keys: Vec<(String, u64)>) {
         for (key, records) in keys.into_iter().take(TaskStats::HOT_KEYS) {
-            let total = self.0.entry(key).or_default();
+            let total = self.0.entry(clipped(key, Self::KEY_BYTES)).or_default();
             *total = total.saturating_add(records);
         }
         if self.0.len() > 2 * Self::FOLLOWED {

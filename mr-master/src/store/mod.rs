@@ -88,7 +88,7 @@ pub struct Workspace {
 }
 
 impl Workspace {
-    fn at(root: DfsPath) -> Result<Self> {
+    pub fn at(root: DfsPath) -> Result<Self> {
         Ok(Self {
             input: root.join("input")?,
             staging: root.join("staging")?,

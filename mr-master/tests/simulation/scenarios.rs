@@ -54,7 +54,8 @@ fn s3_4_else_in_the_same_rack_and_else_anywhere() {
 
 #[test]
 fn input_on_one_node_does_not_confine_a_long_job_to_it() {
-    let report = run(six_nodes(), Workload { homes: vec![vec![0]; 120], task_time: 1000, ..Workload::default() });
+    let report =
+        run(six_nodes(), Workload { homes: vec![vec![0]; 120], task_time: 1000, ..Workload::default() });
     assert!(report.maps.rack_local > 20 && report.maps.remote > 20, "{:?}", report.maps);
     assert!(report.seconds < 16.0, "{}", report.seconds);
 }
@@ -144,7 +145,8 @@ fn maps_move_off_a_live_worker_that_reduces_cannot_reach() {
 #[test]
 fn a_task_fails_the_job_after_four_attempts_on_different_nodes() {
     let mut world = six_nodes();
-    let job = world.submit(Workload::spread(4, 1, 6).flawed(TaskId::map(2), u32::MAX, Flaw::Fails(Blame::Task)));
+    let job =
+        world.submit(Workload::spread(4, 1, 6).flawed(TaskId::map(2), u32::MAX, Flaw::Fails(Blame::Task)));
     assert_eq!(failure(world.finish(job)), "task m_000002 failed 4 times: it was made to fail");
     let failed = world.ended[&job].attempts.iter().filter(|attempt| attempt.state == AttemptState::Failed);
     assert_eq!(failed.map(|attempt| &attempt.node).collect::<std::collections::BTreeSet<_>>().len(), 4);
@@ -152,10 +154,14 @@ fn a_task_fails_the_job_after_four_attempts_on_different_nodes() {
 
 #[test]
 fn who_is_to_blame_decides_how_often_a_task_is_tried() {
-    let failing = |runs, blame| run(six_nodes(), Workload::spread(4, 1, 6).flawed(TaskId::map(0), runs, Flaw::Fails(blame)));
+    let failing = |runs, blame| {
+        run(six_nodes(), Workload::spread(4, 1, 6).flawed(TaskId::map(0), runs, Flaw::Fails(blame)))
+    };
     assert_eq!(failure(failing(1, Blame::Job)), "task m_000000 failed: it was made to fail");
     assert_eq!(failing(10, Blame::Cluster).state, JobState::Succeeded);
-    assert!(failure(failing(u32::MAX, Blame::Cluster)).starts_with("the cluster could not run task m_000000"));
+    assert!(
+        failure(failing(u32::MAX, Blame::Cluster)).starts_with("the cluster could not run task m_000000")
+    );
 }
 
 #[test]
@@ -181,9 +187,13 @@ fn an_ordinary_users_tasks_stay_off_a_worker_that_cannot_isolate_them() {
 #[test]
 fn s4_6_bad_records_are_skipped_up_to_the_limit() {
     let with_limit = |limit| {
-        let workload = Workload::spread(4, 1, 6).with(keys::SKIP_BAD_RECORDS, limit).with(keys::MAP_ATTEMPTS, 1);
+        let workload =
+            Workload::spread(4, 1, 6).with(keys::SKIP_BAD_RECORDS, limit).with(keys::MAP_ATTEMPTS, 1);
         let flaw = Flaw::BadRecord(7);
-        run(six_nodes(), workload.flawed(TaskId::map(0), u32::MAX, flaw).flawed(TaskId::map(3), u32::MAX, flaw))
+        run(
+            six_nodes(),
+            workload.flawed(TaskId::map(0), u32::MAX, flaw).flawed(TaskId::map(3), u32::MAX, flaw),
+        )
     };
     assert_eq!((with_limit(2).state, with_limit(2).skipped_records), (JobState::Succeeded, 2));
     assert_eq!(failure(with_limit(1)), "2 records are bad, and only 1 may be skipped");

@@ -111,7 +111,8 @@ impl Worker {
                 *runs += 1;
                 let flaw = job.workload.flaws.get(&attempt.task).filter(|(flawed, _)| *runs <= *flawed);
                 let flaw = self.broken.map(Flaw::Fails).or(flaw.map(|&(_, flaw)| flaw));
-                self.running.insert(attempt, Run { assignment, flaw, elapsed: 0, work: 0.0, read: Contents::new() });
+                self.running
+                    .insert(attempt, Run { assignment, flaw, elapsed: 0, work: 0.0, read: Contents::new() });
             }
             Order::Serve(attempt) => {
                 assert!(self.finished.contains_key(&attempt), "{attempt} has won, but is not held");
@@ -194,14 +195,18 @@ impl Worker {
         match run.flaw {
             Some(Flaw::Fails(blame)) => return Some(Err(Failure::new(blame, "it was made to fail"))),
             Some(Flaw::BadRecord(record)) if !skips(record) => {
-                return Some(Err(Failure { record: Some(record), ..Failure::new(Blame::Task, "a bad record") }));
+                return Some(Err(Failure {
+                    record: Some(record),
+                    ..Failure::new(Blame::Task, "a bad record")
+                }));
             }
             Some(Flaw::Stalls) => run.work = run.work.min(0.5),
             _ => {}
         }
         if run.work < 1.0 && !reused {
             let fraction = if split.is_some() { run.work } else { SHUFFLE + (1.0 - SHUFFLE) * run.work };
-            self.events.push(Event::Progress(attempt, Progress { fraction, input_bytes, ..Progress::default() }));
+            self.events
+                .push(Event::Progress(attempt, Progress { fraction, input_bytes, ..Progress::default() }));
             return None;
         }
 

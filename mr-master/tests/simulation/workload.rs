@@ -69,7 +69,13 @@ impl Workload {
         fastrand::Rng::with_seed(u64::from(attempt.task.index) << 32 | u64::from(run)).u64(..)
     }
 
-    pub fn admission(&self, id: JobId, servers: &[Arc<Server>], generation: u32, parts: Vec<Part>) -> Admission {
+    pub fn admission(
+        &self,
+        id: JobId,
+        servers: &[Arc<Server>],
+        generation: u32,
+        parts: Vec<Part>,
+    ) -> Admission {
         let code = JobCode {
             program: Program::Builtin("simulated".into()),
             settings: self.settings.clone(),
@@ -100,7 +106,11 @@ impl Workload {
             token: Token::new(""),
             trusted: false,
             submitted: id.seconds,
-            homes: self.homes.iter().map(|homes| homes.iter().map(|&at| servers[at].clone()).collect()).collect(),
+            homes: self
+                .homes
+                .iter()
+                .map(|homes| homes.iter().map(|&at| servers[at].clone()).collect())
+                .collect(),
             generation,
             parts,
         }

@@ -105,8 +105,12 @@ impl World {
         self.now += STEP;
         self.master.set_time(self.now);
         let reachable = |worker: &&Worker| worker.frozen_until.max(worker.unreachable_until) <= self.now;
-        let shuffle: Shuffle =
-            self.workers.iter().filter(reachable).map(|worker| (worker.info.incarnation, worker.served())).collect();
+        let shuffle: Shuffle = self
+            .workers
+            .iter()
+            .filter(reachable)
+            .map(|worker| (worker.info.incarnation, worker.served()))
+            .collect();
         for at in 0..self.workers.len() {
             if self.workers[at].frozen_until <= self.now {
                 self.workers[at].work(&shuffle, &mut self.store);
@@ -153,7 +157,10 @@ impl World {
             let launches = matches!(order, Order::Launch(_));
             let worker = &mut self.workers[at];
             worker.obey(order, &mut self.store);
-            assert!(!launches || worker.running.len() <= worker.info.slots as usize, "too many tasks on n{at}");
+            assert!(
+                !launches || worker.running.len() <= worker.info.slots as usize,
+                "too many tasks on n{at}"
+            );
         }
     }
 
@@ -198,7 +205,11 @@ impl World {
     pub fn run_until(&mut self, condition: impl Fn(&Self) -> bool) {
         let deadline = self.now + DEADLINE;
         while !condition(self) {
-            assert!(self.now < deadline, "stuck: {:#?}", self.master.jobs().map(|job| job.report()).collect::<Vec<_>>());
+            assert!(
+                self.now < deadline,
+                "stuck: {:#?}",
+                self.master.jobs().map(|job| job.report()).collect::<Vec<_>>()
+            );
             self.step();
         }
     }

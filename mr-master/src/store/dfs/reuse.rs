@@ -29,7 +29,13 @@ impl DfsStore {
     }
 
     /// Copies winners' files into the cache. They must still be in staging.
-    pub(super) fn keep(&self, dir: &JobDir, ticket: &Ticket, spec: &JobSpec, commits: &[Commit]) -> Result<Vec<Change>> {
+    pub(super) fn keep(
+        &self,
+        dir: &JobDir,
+        ticket: &Ticket,
+        spec: &JobSpec,
+        commits: &[Commit],
+    ) -> Result<Vec<Change>> {
         let mut changes = Vec::new();
         for Commit { part, .. } in commits.iter().filter(|_| spec.code.reduces == 0) {
             let Some(key) = &spec.splits[part.attempt.id.task.index as usize].cache_key else { continue };
@@ -49,7 +55,8 @@ impl DfsStore {
         let splits = (0..).zip(&spec.splits).filter(|_| spec.code.reduces == 0);
         let keyed = splits.filter_map(|(index, split)| Some((index, split.cache_key.as_ref()?)));
         let entries = keyed.clone().map(|(_, key)| self.entry(ticket, key)).collect::<Result<Vec<_>>>()?;
-        let found = self.attributes(entries.clone()).await?.into_iter().map(|found| records::get(&found, PART));
+        let found =
+            self.attributes(entries.clone()).await?.into_iter().map(|found| records::get(&found, PART));
         let mut hits = (keyed.zip(entries).zip(found))
             .filter_map(|(((index, _), entry), part)| Some((entry, renumber(part.ok()??, ticket, index))))
             .collect::<Vec<_>>()
@@ -115,9 +122,15 @@ fn renumber(mut part: Part, ticket: &Ticket, index: u32) -> Part {
 fn take(dir: &JobDir, ticket: &Ticket, entry: DfsPath, part: &Part) -> Result<Vec<Change>> {
     let mut changes = Vec::new();
     for n in 0..part.success.files.len() {
-        changes.push(copy(entry.join(&n.to_string())?, dir.work.staging.join(&staged_name(part.attempt.id, n))?));
+        changes.push(copy(
+            entry.join(&n.to_string())?,
+            dir.work.staging.join(&staged_name(part.attempt.id, n))?,
+        ));
     }
-    changes.extend(as_submitter(ticket, dir.work.commit(&[Commit { part: part.clone(), replaces: Vec::new() }])?));
+    changes.extend(as_submitter(
+        ticket,
+        dir.work.commit(&[Commit { part: part.clone(), replaces: Vec::new() }])?,
+    ));
     changes.extend(mark(dir, part)?);
     let properties = Properties { modified: Some(units::now()), ..Properties::default() };
     changes.push(Change::Set { path: entry, properties });
