@@ -2,3 +2,6 @@
 #![cfg(test)]
 
 mod lifecycle;
+mod shell;
+mod sync;
+mod transfers;

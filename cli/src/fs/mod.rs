@@ -58,6 +58,7 @@ pub async fn run(words: Vec<String>) -> Result<ExitCode> {
         return help(std::slice::from_ref(typed));
     }
 
+    progress::show_warnings();
     let cluster = Cluster::new(generic.cluster.clone());
     let shell = Shell::new(command.name, &cluster, generic);
     let outcome = match Args::parse(command.usage, words) {

@@ -7,6 +7,9 @@ use indicatif::{ProgressBar, ProgressStyle};
 use proto::{IoContext, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 /// Between two drawings of the bar. A copy that is over sooner shows none.
 const REDRAW: Duration = Duration::from_millis(200);
@@ -33,6 +36,13 @@ pub async fn with_bar<T>(meter: &Meter, total: Option<u64>, work: impl Future<Ou
             Err(_) => bar.set_position(meter.bytes()),
         }
     }
+}
+
+/// Prints what the client library has to say about files that a copy leaves out or behind.
+pub fn show_warnings() {
+    let copies = Targets::new().with_targets(["client::storage", "client::transfer"].map(|part| (part, Level::WARN)));
+    let lines = tracing_subscriber::fmt::layer().without_time().with_target(false).with_writer(std::io::stderr);
+    tracing_subscriber::registry().with(lines).with(copies).init();
 }
 
 /// Cancelled by Ctrl-C or SIGTERM, which from now on leave the program time to clean up.

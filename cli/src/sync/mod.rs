@@ -11,7 +11,7 @@ use proto::units::parse_size;
 use proto::{Error, Result};
 
 use crate::connect::Cluster;
-use crate::fs::progress::{interruption, with_bar};
+use crate::fs::progress::{interruption, show_warnings, with_bar};
 use crate::output::{self, note, say};
 
 #[derive(clap::Args)]
@@ -65,6 +65,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
         let advice = "both are local; write hdfs:///PATH for the cluster, or file:///PATH if that is meant";
         return Err(Error::invalid("paths", advice));
     }
+    show_warnings();
     let mirror = args.mirror(|| cluster.client())?;
     let mirror = Mirror { options: Options { cancel: interruption()?, ..mirror.options }, ..mirror };
     let source = mirror.from.storage().resolve(&args.source).await?;

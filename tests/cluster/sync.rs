@@ -1,0 +1,87 @@
+//! `dfs sync` between local files, the cluster and a second cluster's WebHDFS.
+
+use std::process::Stdio;
+
+use serde_json::{Value, json};
+use tests::{Cluster, Run, seeded_bytes, wait_until};
+
+const DESCRIBE: &str = r"describe() { (cd $1; find . -printf '%p %y %m %Ts\n' | sort); }";
+
+fn totals(run: Run) -> [Value; 3] {
+    let totals: Value = serde_json::from_str(&run.ok()).unwrap();
+    ["copied", "unchanged", "deleted"].map(|name| totals[name].clone())
+}
+
+fn make_tree(cluster: &Cluster) {
+    cluster.file("src/large", seeded_bytes(3, 1_200_000));
+    for name in ["c+d", "c d", "5%", "c%20d", "sub/run-08:15:00.log"] {
+        cluster.file(&format!("src/{name}"), name);
+    }
+    cluster.shell("mkdir src/hollow; chmod 600 src/5%; chmod 750 src/sub; touch -d @1000000000 src/sub src/c+d").ok();
+}
+
+fn assert_same(cluster: &Cluster, copy: &str) {
+    cluster.shell(&format!("{DESCRIBE}; diff -r src {copy} >&2; diff <(describe src) <(describe {copy}) >&2")).ok();
+}
+
+#[test]
+fn only_what_changed_is_copied_and_nothing_is_deleted_unasked() {
+    let cluster = Cluster::start(&[]);
+    make_tree(&cluster);
+    let sync = |flags: &[&str]| totals(cluster.run(&[&["sync", "--json", "src", "hdfs:///dst"], flags].concat()));
+    assert_eq!(sync(&[]), [6, 0, 0].map(Value::from));
+    assert_eq!(cluster.ok(&["sync", "--dry-run", "src", "hdfs:///dst"]), "");
+
+    cluster.shell("rm -r src/sub; echo more >> src/5%; printf C+D > src/c+d; touch -d @1000000000 src/c+d").ok();
+    assert_eq!(cluster.ok(&["sync", "-n", "--delete", "src", "hdfs:///dst"]), "delete /dst/sub\ncopy /dst/5%\nset /dst\n");
+    assert_eq!(sync(&[]), [1, 4, 0].map(Value::from));
+    assert_eq!(sync(&["--checksum", "--delete"]), [1, 4, 1].map(Value::from));
+
+    cluster.shell("rm src/large; mkdir src/large").ok();
+    assert!(cluster.fails(&["sync", "src", "hdfs:///dst"]).contains("`/dst/large': Is not a directory"));
+    sync(&["--delete"]);
+    assert!(cluster.fails(&["sync", "--delete", "absent", "hdfs:///dst"]).contains("No such file"));
+    assert!(cluster.fails(&["sync", "--delete", "hdfs:///dst/large", "hdfs:///dst"]).contains("overlap"));
+    cluster.ok(&["sync", "hdfs:///dst", "back"]);
+    assert_same(&cluster, "back");
+}
+
+/// Runs `dfs sync` with the token of `remote`, where `REMOTE` in `args` stands for its WebHDFS.
+fn sync_with(cluster: &Cluster, remote: &Cluster, args: &[&str]) -> Run {
+    let status = remote.run(&["status", "--json"]).json();
+    let url = status["webhdfs"].as_str().unwrap().replace("http", "webhdfs");
+    let (mut command, token) = (cluster.command(&["sync", "--json"]), remote.profile().token);
+    command.args(args.iter().map(|arg| arg.replace("REMOTE", &url)));
+    Run::of(command.env("DFS_SOURCE_TOKEN", token.reveal()).env("DFS_TARGET_TOKEN", token.reveal()), b"")
+}
+
+#[test]
+fn a_second_cluster_serves_as_a_backup() {
+    let (cluster, backup) = (Cluster::start(&[]), Cluster::start(&["--nodes", "1"]));
+    make_tree(&cluster);
+    cluster.ok(&["sync", "src", "hdfs:///data"]);
+    assert_eq!(totals(sync_with(&cluster, &backup, &["hdfs:///data", "REMOTE/copy"]))[0], json!(6));
+    assert_eq!(totals(sync_with(&cluster, &backup, &["--checksum", "hdfs:///data", "REMOTE/copy"]))[0], json!(0));
+    sync_with(&cluster, &backup, &["REMOTE/copy", "hdfs:///restored"]).ok();
+    cluster.ok(&["sync", "hdfs:///restored", "back"]);
+    assert_same(&cluster, "back");
+}
+
+#[test]
+fn a_sync_that_is_killed_goes_on_where_it_stopped() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    for index in 0..32 {
+        cluster.file(&format!("src/a{index}"), "small");
+    }
+    cluster.file("src/z", seeded_bytes(4, 2 << 20));
+    cluster.ok(&["sync", "src", "hdfs:///data"]);
+
+    // At this rate the small files take a moment, and the large one an hour.
+    let slowly = ["sync", "--rate", "600", "--parallel", "1", "hdfs:///data", "back"];
+    let mut sync = cluster.command(&slowly).stderr(Stdio::null()).spawn().unwrap();
+    wait_until("the large file to be begun", || cluster.shell("test -e back/a9 -a $(ls -A back | wc -l) = 33").code == Some(0));
+    sync.kill().unwrap();
+    sync.wait().unwrap();
+    assert_eq!(totals(cluster.run(&["sync", "--json", "hdfs:///data", "back"])), [1, 32, 0].map(Value::from));
+    assert_same(&cluster, "back");
+}
