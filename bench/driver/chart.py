@@ -1,9 +1,9 @@
-"""Draws the rows that have peers as an SVG: a panel of bars for each, readable on light and dark pages."""
+"""Draws the main rows that have peers as an SVG: a panel of bars for each, readable on light and dark pages."""
 
 from xml.sax.saxutils import escape
 
 from .report import OURS, Report, figure
-from .rows import Row
+from .rows import WIDE, Row
 from .systems import SYSTEMS
 from .trial import Result
 
@@ -38,7 +38,9 @@ def panel(row: Row, results: list[Result], x: int, y: int) -> str:
 def draw(report: Report) -> str:
     limits = {system.name for system in SYSTEMS.values() if system.is_limit}
     rows = [(row, [result for result in results if result.system not in limits]) for row, results in report.by_row()]
-    rows = [(row, results) for row, results in rows if len({result.system for result in results}) > 1]
+    rows = [
+        (row, results) for row, results in rows if row not in WIDE and len({result.system for result in results}) > 1
+    ]
     parts, y = [], MARGIN
     for start in range(0, len(rows), COLUMNS):
         band = rows[start : start + COLUMNS]

@@ -4,6 +4,9 @@ from dataclasses import dataclass
 
 GB = 10**9
 INPUT_BYTES = {"words": GB, "tera": 2 * GB, "log": GB}
+# Every other input.
+WIDE_BYTES = GB // 4
+MANY_FILES = 100_000
 GREP_PATTERN = "quern"
 USER_PATTERN = r"&xnbc=([^|]*)\|\| HTTP"
 SMALL_CLIENTS = 16
@@ -15,6 +18,13 @@ class Row:
     title: str
     unit: str = "s"
     input: str = "words"
+    # The job row whose work this one does on another input, and what it adds to Quern's command.
+    like: str = ""
+    options: tuple[str, ...] = ()
+
+    @property
+    def job(self) -> str:
+        return self.like or self.name
 
     @property
     def higher_is_better(self) -> bool:
@@ -29,6 +39,17 @@ JOBS = (
     Row("users-awk", "Distinct users, awk", input="log"),
     Row("users-python", "Distinct users, Python", input="log"),
     Row("tiny", "Word count of 1 KB", input="tiny"),
+)
+WIDE = (
+    Row("sort-prefixed", "Sort, long shared prefixes", input="prefixed", like="sort"),
+    Row("sort-ascending", "Sort, already sorted", input="ascending", like="sort"),
+    Row("sort-equal", "Sort, all lines equal", input="equal", like="sort"),
+    Row("sort-huge", "Sort, 1 MB lines", input="huge", like="sort"),
+    Row("sort-reducers", "Sort, 1,000 reducers", input="distinct", like="sort", options=("--reducers", "1000")),
+    Row("count-hot", "Word count, one hot key", input="hot", like="wordcount"),
+    Row("count-distinct", "Word count, all keys distinct", input="distinct", like="wordcount"),
+    Row("count-gzip", "Word count, one gzip file", input="words.gz", like="wordcount"),
+    Row("count-files", "Word count, 100,000 files", input="words.d", like="wordcount"),
 )
 FILES = (
     Row("put", "Put, three replicas", "MB/s"),
@@ -58,6 +79,7 @@ FAULTS = (
 
 GROUPS = {
     "jobs": JOBS,
+    "wide": WIDE,
     "files": FILES,
     "small": SMALL,
     "webhdfs": WEBHDFS,

@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from .rows import INPUT_BYTES, SMALL_CLIENTS
+from .rows import INPUT_BYTES, MANY_FILES, SMALL_CLIENTS, WIDE_BYTES
 
 BENCH = Path(__file__).resolve().parent.parent
 CHECKOUT = BENCH.parent
@@ -15,6 +15,12 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "quer
 CORES = len(os.sched_getaffinity(0))
 TINY_BYTES = 1000
 SMALL_FILES = 20_000
+# How generated lines are stored, by the suffix of the input's name: plain, compressed, or as a folder of files.
+PACKINGS = {
+    "": 'cat >"$4.partial"',
+    "gz": 'gzip -1 >"$4.partial"',
+    "d": f'(mkdir "$4.partial" && split --line-bytes={WIDE_BYTES // MANY_FILES} -a 6 - "$4.partial/")',
+}
 
 Command = list[str | Path | int]
 
@@ -57,15 +63,16 @@ class Workspace:
 
     def input(self, kind: str, share: float = 1.0) -> Path:
         """The input of that kind, generated on first use and then kept."""
+        size = round(INPUT_BYTES.get(kind, WIDE_BYTES) * self.scale * share)
         if kind == "tiny":
             kind, size = "words", TINY_BYTES
-        else:
-            size = round(INPUT_BYTES[kind] * self.scale * share)
-        path = CACHE / "inputs" / f"{kind}-{size}"
+        kind, dot, packing = kind.partition(".")
+        path = CACHE / "inputs" / f"{kind}-{size}{dot}{packing}"
         if not path.exists():
             note(f"Generating {path}")
             path.parent.mkdir(parents=True, exist_ok=True)
-            shell('"$1" generate "$2" "$3" >"$4.partial" && mv "$4.partial" "$4"', self.tool, kind, size, path)
+            script = f'rm -rf "$4.partial" && "$1" generate "$2" "$3" | {PACKINGS[packing]} && mv "$4.partial" "$4"'
+            shell(script, self.tool, kind, size, path)
         return path
 
     def megabytes(self, kind: str) -> float:

@@ -21,19 +21,37 @@ pub enum Kind {
     Tera,
     /// Web-log lines that each hold `&xnbc=<user>|| HTTP`.
     Log,
+    /// Lines that differ only after their first 80 bytes.
+    Prefixed,
+    /// Distinct words, one a line, already in order.
+    Ascending,
+    /// One line, over and over.
+    Equal,
+    /// Random words, one a line, of which nine in ten are the same.
+    Hot,
+    /// Random words, one a line, all different.
+    Distinct,
+    /// Lines of a megabyte.
+    Huge,
 }
 
 /// Writes whole lines until at least `bytes` are out.
 pub fn generate(kind: Kind, bytes: u64, out: &mut impl Write) -> io::Result<()> {
     let mut rng = Rng::with_seed(SEED);
-    let vocabulary = matches!(kind, Kind::Words).then(|| Vocabulary::new(&mut rng));
+    let mut vocabulary = None;
     let (mut line, mut written) = (Vec::new(), 0);
     while written < bytes {
         line.clear();
-        match (&vocabulary, kind) {
-            (Some(vocabulary), _) => vocabulary.sentence(&mut rng, &mut line),
-            (None, Kind::Tera) => tera_line(&mut rng, &mut line),
-            (None, _) => log_line(&mut rng, bytes / LOG_BYTES_PER_USER + 1, &mut line)?,
+        match kind {
+            Kind::Words => vocabulary.get_or_insert_with(|| Vocabulary::new(&mut rng)).sentence(&mut rng, &mut line),
+            Kind::Tera => tera_line(&mut rng, &mut line),
+            Kind::Log => log_line(&mut rng, bytes / LOG_BYTES_PER_USER + 1, &mut line)?,
+            Kind::Prefixed => write!(line, "{:/>80}{:016x}", "shared", rng.u64(..))?,
+            Kind::Ascending => write!(line, "{written:048}")?,
+            Kind::Equal => write!(line, "{:-<48}", "same")?,
+            Kind::Hot if rng.u8(..10) > 0 => line.extend(b"the-hottest-key"),
+            Kind::Hot | Kind::Distinct => write!(line, "{:016x}", rng.u64(..))?,
+            Kind::Huge => line.extend((0..1_000_000).map(|_| rng.u8(b'a'..=b'z'))),
         }
         line.push(b'\n');
         out.write_all(&line)?;

@@ -24,7 +24,9 @@ def main() -> None:
         row, source, output = request.rstrip("\n").split("\t")
         Path(output).mkdir()
         copy = f"COPY ({QUERIES[row]}) TO $part (FORMAT csv, HEADER false, DELIMITER '\t', QUOTE '', ESCAPE '')"
-        database.execute(copy, {"source": source, "part": f"{output}/part-0"})
+        database.execute(
+            copy, {"source": f"{source}/*" if Path(source).is_dir() else source, "part": f"{output}/part-0"}
+        )
         print("done", flush=True)
 
 

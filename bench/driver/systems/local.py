@@ -4,7 +4,7 @@ import shutil
 import sys
 from collections.abc import Iterator
 
-from ..rows import GREP_PATTERN, JOBS, Row
+from ..rows import GREP_PATTERN, JOBS, WIDE, Row
 from ..trial import Trial
 from ..workspace import shell
 from .base import System
@@ -21,16 +21,16 @@ class WarmEngine(System):
     def trials(self, row: Row) -> Iterator[Trial]:
         source, output = self.workspace.input(row.input), self.folder / "output"
         yield Trial(
-            run=lambda: self.ask(row.name, source, output),
+            run=lambda: self.ask(row.job, source, output),
             reset=lambda: shutil.rmtree(output, ignore_errors=True),
-            digest=lambda: self.workspace.digest(row.name, "cat", *sorted(output.glob("part-*"))),
+            digest=lambda: self.workspace.digest(row.job, "cat", *sorted(output.glob("part-*"))),
             warm_up=True,
         )
 
 
 class DuckDb(WarmEngine):
     name = "DuckDB"
-    rows = ("wordcount", "sort", "grep", "users")
+    rows = ("wordcount", "sort", "grep", "users", *(row.name for row in WIDE))
     module = "duckdb_jobs"
 
 

@@ -70,11 +70,11 @@ class Quern(System):
             case "budget":
                 yield self.budget()
             case _:
-                command = job_command(row.name, cluster.store(row.input))
+                command = (*job_command(row.job, cluster.store(row.input)), *row.options)
                 yield Trial(
                     lambda: cluster.dfs(*command),
                     cluster.remove,
-                    lambda: cluster.digest(row.name),
+                    lambda: cluster.digest(row.job),
                     warm_up=True,
                 )
 
