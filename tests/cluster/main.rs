@@ -5,3 +5,4 @@ mod lifecycle;
 mod shell;
 mod sync;
 mod transfers;
+mod webhdfs;

@@ -83,6 +83,7 @@ impl<'a> Call<'a> {
             ("GET", "OPEN") => self.open().await,
             ("PUT", "CREATE") => self.create(upload).await,
             ("POST", "APPEND") => self.append(upload).await,
+            ("GET", "GETFILECHECKSUM") => self.checksum().await,
 
             ("GET", "GETFILESTATUS") => self.file_status().await,
             ("GET", "LISTSTATUS") => self.list().await,

@@ -9,7 +9,7 @@ use axum::body::Body;
 use axum::http::StatusCode;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
 use axum::response::{IntoResponse, Redirect};
-use client::StoredFile;
+use client::{StoredFile, checksum};
 use client::data::FileWriter;
 use proto::chunk::Located;
 use proto::namespace::{Change, Content, Existing, Properties};
@@ -42,6 +42,19 @@ impl Call<'_> {
         ];
         Ok((headers, Body::from_stream(self.client.reader(file.extents).range(range).into_stream()))
             .into_response())
+    }
+
+    /// Reads the whole file, since HDFS's checksum is not the one that is stored.
+    pub(super) async fn checksum(&self) -> Result {
+        let file = self.stored_file().await?;
+        if self.is_first_step()? {
+            return self.redirect(file.extents.first()).await;
+        }
+        let bytes = self.client.reader(file.extents).range(0..file.length).into_stream();
+        let sum = checksum::of(bytes, checksum::DEFAULT_BLOCK).await?;
+        // HDFS sends its whole buffer, which is four bytes longer than the checksum.
+        let (algorithm, length, bytes) = (sum.algorithm(), sum.to_bytes().len(), sum.to_hex() + "00000000");
+        reply(json!({ "FileChecksum": { "algorithm": algorithm, "bytes": bytes, "length": length } }))
     }
 
     pub(super) async fn create(&self, upload: &mut Upload) -> Result {
