@@ -1,5 +1,6 @@
 //! The `dfs` command: parses arguments, and hands each command to its module.
 
+mod builtin;
 mod cluster;
 mod connect;
 mod fs;
@@ -47,6 +48,9 @@ fn main() -> ExitCode {
     // On every job's path, and needs neither the parser nor a runtime.
     if std::env::args_os().nth(1).is_some_and(|word| word == "guard") {
         return mr_worker::guard(std::env::args_os().skip(2));
+    }
+    if std::env::args_os().nth(1).is_some_and(|word| word == "task") {
+        return builtin::serve(&std::env::args_os().nth(2).unwrap_or_default().to_string_lossy());
     }
     // Hadoop's command lines are not clap's kind.
     let words: Vec<OsString> = std::env::args_os().skip(1).collect();

@@ -183,7 +183,7 @@ pub struct Progress {
 pub struct Segment {
     pub offset: u64,
     pub length: u64,
-    /// CRC-32 of those bytes, checked by the reduce.
+    /// Identifies those bytes. They carry checksums of their own, which the reduce checks as it merges.
     pub checksum: u32,
 }
 

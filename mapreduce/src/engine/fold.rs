@@ -1,0 +1,316 @@
+//! Combining by folding each value into its key's slot of a hash table, before anything is sorted.
+//!
+//! Records are queued in small batches, so that their slots can be prefetched well before they are probed.
+//! Keys of up to 15 bytes live in their slots; longer ones in an arena, behind their hash. The table is
+//! emptied into the [`Collector`] when it is full. If it turns out to have folded little, it is bypassed
+//! for a while. All of these choices depend on counts alone, never on the hash seed, so a task's output is
+//! always the same.
+
+use std::hash::BuildHasher;
+use std::hint::select_unpredictable;
+
+use foldhash::fast::RandomState;
+
+use super::collector::Collector;
+use super::memory::{keep_table, prefer_huge_pages, prefetch, take_table};
+use super::partition::folded_product;
+use crate::{Data, Result};
+
+/// Records in a batch: with their keys, they fit the first-level cache.
+const BATCH: usize = 256;
+/// Bytes of long keys after which a batch is folded early.
+const BATCH_KEY_BYTES: usize = 64 << 10;
+/// How many records ahead a slot is prefetched.
+const AHEAD: usize = 24;
+/// Slots in a new table. Small jobs stay in the cache, and large ones soon grow it.
+const FIRST_SLOTS: usize = 1 << 10;
+/// A full table that saved less than one record in this many is not worth its cost.
+const LEAST_GAIN: u64 = 5;
+/// How many times as many records as it took in then bypass it, before it is tried again.
+const BYPASS_FACTOR: u64 = 8;
+
+/// A key in 16 bytes. The top byte is the length of a short key plus one, [`Tag::LONG`], or zero for no key.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Tag(u64, u64);
+
+impl Tag {
+    const MAX_SHORT: usize = 15;
+    const LONG: u64 = 0xFF << 56;
+
+    /// Packs a short key from four overlapping words, with no branch on its length.
+    #[inline(always)]
+    fn short(key: &[u8]) -> Tag {
+        let len = key.len();
+        if len == 0 {
+            return Tag(0, 1 << 56);
+        }
+        let words: &[u8] = select_unpredictable(len >= 4, key, &[0; 4]);
+        let last = words.len() - 4;
+        let word =
+            |at: usize| words[at..].first_chunk().map_or(0, |word| u64::from(u32::from_le_bytes(*word)));
+        let tiny = u64::from(key[0]) | u64::from(key[len / 2]) << 8 | u64::from(key[len - 1]) << 16;
+        let first = select_unpredictable(len >= 4, word(0), tiny);
+        Tag(
+            first | word(last.min(4)) << 32,
+            word(last.min(8)) | word(last) >> 8 << 32 | (len as u64 + 1) << 56,
+        )
+    }
+
+    fn unpack_short(self, key: &mut [u8; 16]) -> &[u8] {
+        let len = (self.1 >> 56) as usize - 1;
+        let (low, high) = (self.0.to_le_bytes(), self.1.to_le_bytes());
+        if let Some(last) = len.checked_sub(4) {
+            key[..4].copy_from_slice(&low[..4]);
+            key[last.min(4)..][..4].copy_from_slice(&low[4..]);
+            key[last.min(8)..][..4].copy_from_slice(&high[..4]);
+            key[last + 1..][..3].copy_from_slice(&high[4..7]);
+        } else if len > 0 {
+            (key[0], key[len / 2], key[len - 1]) = (low[0], low[1], low[2]);
+        }
+        &key[..len]
+    }
+
+    /// Appends a long key to `arena`, after its length.
+    fn long(hash: u64, key: &[u8], arena: &mut Vec<u8>) -> Tag {
+        let tag = Tag(hash, Tag::LONG | arena.len() as u64);
+        arena.extend_from_slice(&key.len().to_ne_bytes());
+        arena.extend_from_slice(key);
+        tag
+    }
+
+    #[inline(always)]
+    fn is_long(self) -> bool {
+        self.1 >= Tag::LONG
+    }
+
+    fn long_key(self, arena: &[u8]) -> &[u8] {
+        let stored = arena[(self.1 - Tag::LONG) as usize..].split_first_chunk();
+        stored.map_or(&[], |(len, rest)| &rest[..usize::from_ne_bytes(*len)])
+    }
+
+    #[inline(always)]
+    fn hash(self, seed: Tag) -> usize {
+        let high = select_unpredictable(self.is_long(), 0, self.1);
+        folded_product(folded_product(self.0 ^ seed.0, high ^ seed.1), seed.0 | 1) as usize
+    }
+}
+
+/// Aligned so that the usual slot never straddles two cache lines.
+#[repr(align(32))]
+struct Slot<V> {
+    tag: Tag,
+    value: Option<V>,
+}
+
+struct Queued<V> {
+    tag: Tag,
+    hash: usize,
+    value: V,
+}
+
+/// The table, and the batch that is waiting to be folded into it.
+pub(crate) struct Table<V> {
+    slots: Vec<Slot<V>>,
+    long_keys: Vec<u8>,
+    keys: usize,
+    seed: Tag,
+    batch: Vec<Queued<V>>,
+    batch_keys: Vec<u8>,
+}
+
+/// [`Table::fold_batch`] with a job's own function compiled in.
+pub(crate) type FoldBatch<V> = dyn Fn(&mut Table<V>);
+
+impl<V> Table<V> {
+    /// Leaves the table as full as it was allowed to be before, plus at most one batch.
+    pub fn fold_batch(&mut self, fold: &impl Fn(&mut V, V)) {
+        let Table { slots, long_keys, keys, batch, batch_keys, .. } = self;
+        let slots = slots.as_mut_slice();
+        let mask = slots.len() - 1;
+        batch.iter().take(AHEAD).for_each(|queued| prefetch(slots, queued.hash & mask));
+        let mut batch = batch.drain(..);
+        while let Some(Queued { tag, hash, value }) = batch.next() {
+            if let Some(ahead) = batch.as_slice().get(AHEAD - 1) {
+                prefetch(slots, ahead.hash & mask);
+            }
+            let is_same = |known: Tag| match tag.is_long() {
+                false => known == tag,
+                true => {
+                    known.0 == tag.0
+                        && known.is_long()
+                        && known.long_key(long_keys) == tag.long_key(batch_keys)
+                }
+            };
+            let mut index = hash & mask;
+            while !is_same(slots[index].tag) && slots[index].value.is_some() {
+                index = (index + 1) & mask;
+            }
+            match &mut slots[index].value {
+                Some(total) => fold(total, value),
+                None => {
+                    let tag = if tag.is_long() {
+                        Tag::long(tag.0, tag.long_key(batch_keys), long_keys)
+                    } else {
+                        tag
+                    };
+                    slots[index] = Slot { tag, value: Some(value) };
+                    *keys += 1;
+                }
+            }
+        }
+        batch_keys.clear();
+    }
+
+    fn resize(&mut self, len: usize) {
+        let mut slots = Vec::with_capacity(len);
+        prefer_huge_pages(slots.spare_capacity_mut());
+        slots.resize_with(len, || Slot { tag: Tag::default(), value: None });
+        for slot in self.slots.drain(..).filter(|slot| slot.value.is_some()) {
+            let mut index = slot.tag.hash(self.seed) & (len - 1);
+            while slots[index].value.is_some() {
+                index = (index + 1) & (len - 1);
+            }
+            slots[index] = slot;
+        }
+        self.slots = slots;
+    }
+}
+
+/// Folds the records of one map on their way to its [`Collector`].
+pub(crate) struct Folder<'a, V> {
+    table: Table<V>,
+    fold_batch: &'a FoldBatch<V>,
+    out: &'a mut Collector,
+    hasher: RandomState,
+    max_keys: usize,
+    /// The limit on long keys and on values' own allocations, and an upper bound on the latter.
+    max_heap: usize,
+    value_heap: usize,
+    /// Records taken in since the table was last empty.
+    taken: u64,
+    /// Records that are still to go around the table.
+    bypass: u64,
+    encoded: Vec<u8>,
+}
+
+impl<'a, V: Data> Folder<'a, V> {
+    /// Uses at most `memory` bytes: half for slots, a quarter for growing them, and a quarter for the heap.
+    pub fn new(memory: usize, fold_batch: &'a FoldBatch<V>, out: &'a mut Collector) -> Self {
+        let hasher = RandomState::default();
+        let max_slots = 1 << (memory / 2 / size_of::<Slot<V>>()).max(FIRST_SLOTS).ilog2();
+        let mut table = Table {
+            slots: take_table().unwrap_or_default(),
+            long_keys: Vec::new(),
+            keys: 0,
+            seed: Tag(hasher.hash_one(0), hasher.hash_one(1)),
+            batch: Vec::with_capacity(BATCH),
+            batch_keys: Vec::new(),
+        };
+        if table.slots.is_empty() {
+            table.resize(FIRST_SLOTS);
+        }
+        let (max_keys, max_heap) = (max_slots / 2, memory / 4);
+        Self {
+            table,
+            fold_batch,
+            out,
+            hasher,
+            max_keys,
+            max_heap,
+            value_heap: 0,
+            taken: 0,
+            bypass: 0,
+            encoded: Vec::new(),
+        }
+    }
+
+    #[inline(always)]
+    pub fn emit(&mut self, key: &[u8], value: V) -> Result<()> {
+        if key.len() > Tag::MAX_SHORT || self.bypass > 0 || std::mem::needs_drop::<V>() {
+            return self.emit_unusual(key, value);
+        }
+        self.queue(Tag::short(key), value);
+        if self.table.batch.len() == BATCH { self.fold() } else { Ok(()) }
+    }
+
+    #[inline(always)]
+    fn queue(&mut self, tag: Tag, value: V) {
+        self.table.batch.push(Queued { tag, hash: tag.hash(self.table.seed), value });
+    }
+
+    #[inline(never)]
+    fn emit_unusual(&mut self, key: &[u8], value: V) -> Result<()> {
+        if self.bypass > 0 {
+            self.bypass -= 1;
+            return self.out.emit(key, value.encoded(&mut self.encoded)?);
+        }
+        if std::mem::needs_drop::<V>() {
+            // What a value has allocated cannot be seen, but it grows with its encoding.
+            self.value_heap += 2 * value.encoded(&mut self.encoded)?.len() + size_of::<V>();
+        }
+        let tag = match key.len() {
+            ..=Tag::MAX_SHORT => Tag::short(key),
+            _ => Tag::long(self.hasher.hash_one(key), key, &mut self.table.batch_keys),
+        };
+        self.queue(tag, value);
+        let is_large = self.table.batch_keys.len() > BATCH_KEY_BYTES || self.value_heap > self.max_heap;
+        if is_large || self.table.batch.len() == BATCH { self.fold() } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn fold(&mut self) -> Result<()> {
+        self.taken += self.table.batch.len() as u64;
+        (self.fold_batch)(&mut self.table);
+        let Table { keys, ref slots, ref long_keys, .. } = self.table;
+        if keys >= self.max_keys || long_keys.len() + self.value_heap > self.max_heap {
+            if (self.taken - keys as u64) * LEAST_GAIN < self.taken {
+                self.bypass = self.taken * BYPASS_FACTOR;
+            }
+            return self.empty_table();
+        }
+        if keys > slots.len() / 2 {
+            self.table.resize(slots.len() * 2);
+        }
+        Ok(())
+    }
+
+    fn empty_table(&mut self) -> Result<()> {
+        let mut short = [0; 16];
+        for slot in &mut self.table.slots {
+            let Some(value) = slot.value.take_if(|_| true) else { continue };
+            let tag = std::mem::take(&mut slot.tag);
+            let key = if tag.is_long() {
+                tag.long_key(&self.table.long_keys)
+            } else {
+                tag.unpack_short(&mut short)
+            };
+            self.out.emit(key, value.encoded(&mut self.encoded)?)?;
+        }
+        self.table.long_keys.clear();
+        (self.table.keys, self.taken, self.value_heap) = (0, 0, 0);
+        Ok(())
+    }
+
+    /// Passes on all that is left.
+    pub fn finish(mut self) -> Result<()> {
+        (self.fold_batch)(&mut self.table);
+        self.empty_table()?;
+        keep_table(self.table.slots);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_keys_of_every_length_come_back_from_their_tags() {
+        let bytes: Vec<u8> = (1..=15).map(|byte| byte * 17).collect();
+        for len in 0..=Tag::MAX_SHORT {
+            let tag = Tag::short(&bytes[..len]);
+            assert!(tag != Tag::default() && !tag.is_long());
+            assert_eq!(tag.unpack_short(&mut [0; 16]), &bytes[..len]);
+        }
+    }
+}
