@@ -132,7 +132,7 @@ impl Leader {
             let leader_may_answer =
                 matches!(error, Error::NotLeader { leader: Some(_) }) && !waiting_on.is_empty();
             if nobody_there || (Instant::now() >= give_up && !leader_may_answer) {
-                return Err(error);
+                return Err(advise(error));
             }
         }
     }
@@ -150,4 +150,11 @@ impl Known {
             self.addresses.insert(0, leader);
         }
     }
+}
+
+fn advise(mut error: Error) -> Error {
+    if let Error::Unreachable { cause, .. } = &mut error {
+        cause.push_str("; if the cluster is on this machine, `dfs up` starts it");
+    }
+    error
 }

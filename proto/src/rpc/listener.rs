@@ -51,6 +51,8 @@ impl Listener {
     }
 
     async fn serve_router(self, router: Router, shutdown: &CancellationToken) -> Result<()> {
+        // The default backlog of 128 drops callers when a thousand workers connect at once.
+        rustix::net::listen(&self.socket, i32::MAX).context("the listening socket")?;
         self.socket.set_nonblocking(true).context("the listening socket")?;
         let socket = TcpListener::from_std(self.socket).context("the listening socket")?;
         let service = TowerToHyperService::new(router.with_state(()));
