@@ -29,13 +29,14 @@ pub(super) async fn entry(
     Caller(client): Caller,
     Query(Target { path, .. }): Query<Target>,
 ) -> Result<Json<Value>> {
-    let entry = client.entry(&path).await?;
-    let chunks = entry.extents.iter().scan(0, |offset, located| {
+    let status = client.stat(&path).await?;
+    let extents = if status.is_dir() { Vec::new() } else { client.entry(&path).await?.extents };
+    let chunks = extents.iter().scan(0, |offset, located| {
         let (id, length) = (located.extent.chunk.to_string(), located.extent.length);
         *offset += length;
         Some(json!({ "id": id, "offset": *offset - length, "length": length, "replicas": located.replicas }))
     });
-    Ok(Json(json!({ "path": path, "status": entry.status, "chunks": chunks.collect::<Value>() })))
+    Ok(Json(json!({ "path": path, "status": status, "chunks": chunks.collect::<Value>() })))
 }
 
 pub(super) async fn list(
