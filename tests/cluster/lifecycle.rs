@@ -1,6 +1,8 @@
 //! `dfs up`, `down` and `status`.
 
-use tests::Cluster;
+use std::net::TcpListener;
+
+use tests::{Cluster, Run, built, wait_for};
 
 #[test]
 fn a_bad_flag_is_one_line_and_starts_nothing() {
@@ -11,4 +13,59 @@ fn a_bad_flag_is_one_line_and_starts_nothing() {
     }
     assert!(!cluster.home().exists());
     assert!(cluster.fails(&["status"]).contains("dfs up"));
+}
+
+#[test]
+fn up_starts_only_what_is_not_running_and_down_keeps_the_data() {
+    let cluster = Cluster::start(&["--nodes", "2", "--racks", "2"]);
+    cluster.put("/kept", "grist");
+    let before = cluster.processes();
+    let layout: Vec<_> = before.iter().map(|process| format!("{} {} {}", process.role, process.node, process.rack)).collect();
+    let masters = ["dfs-master m1 r1", "mr-master m1 r1", "gateway m1 r1"];
+    let nodes = ["chunkserver n1 r1", "mr-worker n1 r1", "chunkserver n2 r2", "mr-worker n2 r2"];
+    assert_eq!(layout, [&masters[..], &nodes].concat());
+
+    before[0].kill();
+    let status = cluster.ok(&["status"]);
+    assert!(status.contains("Run `dfs up` to start the dfs-master on m1"), "{status}");
+    cluster.up();
+    let restarted: Vec<_> = before.iter().zip(cluster.processes()).map(|(old, new)| old.pid != new.pid).collect();
+    assert_eq!(restarted, [true, false, false, false, false, false, false]);
+
+    cluster.ok(&["down"]);
+    assert!(cluster.processes().iter().all(|process| !process.alive));
+    assert!(cluster.fails(&["ls", "/"]).contains("dfs up"));
+    assert!(cluster.fails(&["up", "--nodes", "1"]).contains("can only grow"));
+    cluster.up();
+    assert_eq!(cluster.cat("/kept"), b"grist");
+}
+
+#[test]
+fn a_cluster_moves_when_another_program_has_taken_its_port() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    cluster.put("/kept", "grist");
+    let master = cluster.process("dfs-master", "m1");
+    master.kill();
+    let _squatter = wait_for("the port to be free", || TcpListener::bind(&master.address).ok());
+    cluster.up();
+    assert_ne!(cluster.process("dfs-master", "m1").address, master.address);
+    assert_eq!(cluster.cat("/kept"), b"grist");
+}
+
+#[test]
+fn an_unknown_setting_is_refused_by_name_and_line() {
+    let cluster = Cluster::none();
+    cluster.file("node/quern.toml", "\u{feff}rack = \"a\"\r\nslotz = 4\r\n");
+    let error = cluster.fails(&["serve", "--dir", "node"]);
+    assert!(error.contains("line 2") && error.contains("slotz"), "{error}");
+}
+
+#[test]
+fn the_quick_start_counts_words() {
+    let cluster = Cluster::none();
+    let book = cluster.file("a book.txt", "to be or not to be\n");
+    let mut script = cluster.program(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples/quickstart.sh"));
+    let run = Run::of(script.env("DFS", built("dfs")).arg(book), b"");
+    assert!(run.stderr.contains("node-local"), "{}", run.stderr);
+    assert!(run.ok().ends_with("be\t2\nto\t2\nnot\t1\nor\t1\n"));
 }

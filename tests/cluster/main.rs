@@ -1,6 +1,7 @@
 //! Whole-cluster tests, on real processes. They are one program because linking is slow.
 #![cfg(test)]
 
+mod access;
 mod lifecycle;
 mod shell;
 mod sync;
