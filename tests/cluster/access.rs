@@ -24,7 +24,8 @@ const WEB_ROUTES: [&str; 10] = [
 /// The status and the rest of the answer.
 fn http(address: &str, method: &str, route: &str, headers: &str) -> (u16, String) {
     let mut socket = TcpStream::connect(address).unwrap();
-    let request = format!("{method} {route} HTTP/1.0\r\nhost: {address}\r\ncontent-length: 0\r\n{headers}\r\n");
+    let request =
+        format!("{method} {route} HTTP/1.0\r\nhost: {address}\r\ncontent-length: 0\r\n{headers}\r\n");
     socket.write_all(request.as_bytes()).unwrap();
     let mut answer = Vec::new();
     socket.read_to_end(&mut answer).unwrap();
@@ -44,11 +45,16 @@ fn every_route_of_every_server_checks_its_token() {
     for process in cluster.processes() {
         let (status, routes) = http(&process.address, "GET", "/routes", &ours);
         assert!(status == 200 && routes.lines().count() > 5, "{}: {routes}", process.role);
-        let web = WEB_ROUTES.into_iter().chain(["/webhdfs/v1/?op=LISTSTATUS"]).filter(|_| process.role == "gateway");
+        let web = WEB_ROUTES
+            .into_iter()
+            .chain(["/webhdfs/v1/?op=LISTSTATUS"])
+            .filter(|_| process.role == "gateway");
         for route in routes.lines().chain(web) {
             for stranger in ["", &foreign] {
-                let statuses = ["GET", "POST"].map(|method| http(&process.address, method, route, stranger).0);
-                let refused = statuses.contains(&401) && statuses.iter().all(|status| [400, 401, 405].contains(status));
+                let statuses =
+                    ["GET", "POST"].map(|method| http(&process.address, method, route, stranger).0);
+                let refused =
+                    statuses.contains(&401) && statuses.iter().all(|status| [400, 401, 405].contains(status));
                 assert!(refused, "{} {route}: {statuses:?}", process.role);
             }
         }
@@ -69,13 +75,18 @@ fn a_wrong_token_is_one_line_and_secrets_are_private() {
     let cluster = Cluster::start(&["--nodes", "1"]);
     let foreign = Secret::from_bytes([7; 32]).issue(&Claims::new("root", Rank::Admin, 0));
     for token in ["nonsense", foreign.reveal()] {
-        let error = tests::Run::of(cluster.command(&["mkdir", "/mine"]).env("DFS_TOKEN", token), b"").failed();
+        let error =
+            tests::Run::of(cluster.command(&["mkdir", "/mine"]).env("DFS_TOKEN", token), b"").failed();
         assert!(error.contains("token") && error.lines().count() == 1, "{error}");
     }
     assert!(!cluster.ok(&["ls", "/"]).contains("mine"));
 
     for secret in ["profile.toml", "local/m1/keys", "local/n1/keys"] {
-        assert_eq!(cluster.home().join(secret).metadata().unwrap().permissions().mode() & 0o777, 0o600, "{secret}");
+        assert_eq!(
+            cluster.home().join(secret).metadata().unwrap().permissions().mode() & 0o777,
+            0o600,
+            "{secret}"
+        );
     }
     assert_eq!(cluster.shell("grep -rl qn1_ .home/local/*/logs || true").ok(), "");
 }

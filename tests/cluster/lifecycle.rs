@@ -20,7 +20,8 @@ fn up_starts_only_what_is_not_running_and_down_keeps_the_data() {
     let cluster = Cluster::start(&["--nodes", "2", "--racks", "2"]);
     cluster.put("/kept", "grist");
     let before = cluster.processes();
-    let layout: Vec<_> = before.iter().map(|process| format!("{} {} {}", process.role, process.node, process.rack)).collect();
+    let layout: Vec<_> =
+        before.iter().map(|process| format!("{} {} {}", process.role, process.node, process.rack)).collect();
     let masters = ["dfs-master m1 r1", "mr-master m1 r1", "gateway m1 r1"];
     let nodes = ["chunkserver n1 r1", "mr-worker n1 r1", "chunkserver n2 r2", "mr-worker n2 r2"];
     assert_eq!(layout, [&masters[..], &nodes].concat());
@@ -29,7 +30,8 @@ fn up_starts_only_what_is_not_running_and_down_keeps_the_data() {
     let status = cluster.ok(&["status"]);
     assert!(status.contains("Run `dfs up` to start the dfs-master on m1"), "{status}");
     cluster.up();
-    let restarted: Vec<_> = before.iter().zip(cluster.processes()).map(|(old, new)| old.pid != new.pid).collect();
+    let restarted: Vec<_> =
+        before.iter().zip(cluster.processes()).map(|(old, new)| old.pid != new.pid).collect();
     assert_eq!(restarted, [true, false, false, false, false, false, false]);
 
     cluster.ok(&["down"]);
