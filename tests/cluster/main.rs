@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod access;
+mod data;
 mod lifecycle;
 mod shell;
 mod sync;

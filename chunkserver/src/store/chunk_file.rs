@@ -171,6 +171,10 @@ impl ChunkFile {
         writing.size.ok_or(Error::NoReplica(self.chunk))
     }
 
+    pub fn sync_sums(&self) -> Result<()> {
+        self.volume.checked(self.volume.disk.open(&self.sums_name()).and_then(|file| file.sync()))
+    }
+
     /// Removes the files. The caller syncs the disk's names.
     pub fn remove(&self) -> Result<()> {
         let _no_commit_under_way = self.sums_end.lock();

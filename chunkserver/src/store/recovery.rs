@@ -64,7 +64,11 @@ impl Store {
             Some(other) if rank(other) > rank(&found) => Some(found),
             _ => index.set(chunk, Some(found)),
         };
+        let winner = index.get(chunk).cloned();
         drop(index);
-        self.discard(loser);
+        // A process that was killed may have left the winner's last record readable but not yet durable.
+        if loser.is_some() && !matches!(winner, Some(Place::Own(file)) if file.sync_sums().is_err()) {
+            self.discard(loser);
+        }
     }
 }

@@ -7,7 +7,7 @@
 //! log.write_slice(b"one more line\n").await?;
 //! log.finish().await?;
 //!
-//! let reader = client.reader(client.entry(&path).await?.extents);
+//! let reader = client.open(&path).await?;
 //! let first_kilobyte = reader.read_range(0..1024).await?;
 //! # Ok(()) }
 //! ```

@@ -13,9 +13,9 @@ use bytes::{Buf, Bytes};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use parking_lot::Mutex;
-use proto::Result;
 use proto::chunk::{Located, SMALL_CHUNK};
 use proto::frame::MAX_FRAME;
+use proto::{DfsPath, Result};
 use tokio::io::{AsyncRead, AsyncSeek, ReadBuf};
 
 use super::extent::ExtentReader;
@@ -57,6 +57,10 @@ pub struct RangeReader {
 }
 
 impl Client {
+    pub async fn open(&self, path: &DfsPath) -> Result<FileReader> {
+        Ok(self.reader(self.entry(path).await?.extents))
+    }
+
     /// A reader of these extents, one after another. Their grants may have expired and their replicas be unknown.
     pub fn reader(&self, extents: Vec<Located>) -> FileReader {
         let mut end = 0;

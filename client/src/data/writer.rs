@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use proto::chunk::Written;
 use proto::frame::MAX_FRAME;
-use proto::namespace::{Change, FileRef, Outcome};
+use proto::namespace::{Change, Content, Existing, FileRef, Outcome, Properties};
 use proto::{Buffer, DfsPath, Error, Result};
 use tokio::io::AsyncWrite;
 
@@ -22,9 +22,11 @@ const WORTH_SHARING: usize = 32 << 10;
 
 /// Writes bytes in order, holding about 32 MiB at most. It outlives the failure of any one replica.
 ///
-/// End with [`FileWriter::finish`]. A writer that is dropped frees its chunks or its lease, and of an append leaves
+/// A writer that is dropped frees its chunks or its lease, and of an append leaves
 /// some first part that includes all that was flushed. After an error, every call fails with that error.
 pub struct FileWriter {
+    client: Client,
+    replication: Option<u8>,
     state: State,
     /// Pieces that the pipeline has not yet seen, and then the buffer that is being filled.
     pending: Vec<Bytes>,
@@ -35,16 +37,17 @@ pub struct FileWriter {
 }
 
 enum State {
-    Unused(Client, Option<u8>),
+    Unused,
     Idle(Box<Pipeline>),
     Busy(BoxFuture<'static, Result<Box<Pipeline>>>),
     Failed(Error),
 }
 
 impl Client {
-    /// A writer of bytes that belong to no file yet. Publish them with a `Change::Create` in this client's session.
+    /// A writer of bytes that belong to no file yet. End with [`FileWriter::publish`]; or, to publish many files in
+    /// one batch, with [`FileWriter::finish`] and a `Change::Create` in this client's session.
     pub fn writer(&self, replication: Option<u8>) -> FileWriter {
-        FileWriter::new(State::Unused(self.clone(), replication))
+        FileWriter::new(self.clone(), replication, State::Unused)
     }
 
     /// Takes the lease on a file, to add to its end. Readers see what has been flushed.
@@ -55,13 +58,22 @@ impl Client {
             return Err(Error::LeaseLost);
         };
         pipeline.hold(*lease);
-        Ok(FileWriter::new(State::Idle(pipeline)))
+        Ok(FileWriter::new(self.clone(), None, State::Idle(pipeline)))
     }
 }
 
 impl FileWriter {
-    fn new(state: State) -> Self {
-        Self { state, pending: Vec::new(), filling: None, length: 0, handed_over: 0, flushed: 0 }
+    fn new(client: Client, replication: Option<u8>, state: State) -> Self {
+        Self {
+            client,
+            replication,
+            state,
+            pending: Vec::new(),
+            filling: None,
+            length: 0,
+            handed_over: 0,
+            flushed: 0,
+        }
     }
 
     /// The bytes that this writer has been given.
@@ -106,6 +118,16 @@ impl FileWriter {
         }
     }
 
+    /// Finishes a new file and makes it appear at `path`, which must be free. Missing directories are made.
+    pub async fn publish(self, path: DfsPath) -> Result<()> {
+        let (client, properties) =
+            (self.client.clone(), Properties { replication: self.replication, ..Properties::default() });
+        let content = self.finish().await?.into_iter().map(Content::Written).collect();
+        client
+            .apply(Change::Create { path, content, properties, existing: Existing::Refuse, parents: true })
+            .await
+    }
+
     /// Copies as much as the buffer has room for.
     fn copy(&mut self, bytes: &[u8]) -> usize {
         let (buffer, filled) = self.filling.get_or_insert_with(|| (Buffer::take(), 0));
@@ -143,30 +165,21 @@ impl FileWriter {
             self.close_buffer();
             self.handed_over = self.length;
             self.flushed = if flush { self.length } else { self.flushed };
-            let (state, parts) = (
-                mem::replace(&mut self.state, State::Failed(Error::LeaseLost)),
-                mem::take(&mut self.pending),
-            );
+            let (client, replication, parts) =
+                (self.client.clone(), self.replication, mem::take(&mut self.pending));
+            let state = mem::replace(&mut self.state, State::Unused);
             self.state = State::Busy(Box::pin(async move {
-                let mut pipeline = state.into_pipeline().await?;
+                let mut pipeline = match state {
+                    State::Idle(pipeline) => pipeline,
+                    _ => Box::new(Pipeline::new(client, replication).await?),
+                };
                 pipeline.send(parts, flush).await.map(|()| pipeline)
             }));
         }
     }
 }
 
-impl State {
-    async fn into_pipeline(self) -> Result<Box<Pipeline>> {
-        match self {
-            Self::Unused(client, replication) => Pipeline::new(client, replication).await.map(Box::new),
-            Self::Idle(pipeline) => Ok(pipeline),
-            Self::Busy(work) => work.await,
-            Self::Failed(error) => Err(error),
-        }
-    }
-}
-
-/// Shutting down only flushes: [`FileWriter::finish`] still ends the writer.
+/// Shutting down only flushes: the writer must still be published or finished.
 impl AsyncWrite for FileWriter {
     fn poll_write(
         mut self: Pin<&mut Self>,
