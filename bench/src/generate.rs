@@ -43,7 +43,9 @@ pub fn generate(kind: Kind, bytes: u64, out: &mut impl Write) -> io::Result<()> 
     while written < bytes {
         line.clear();
         match kind {
-            Kind::Words => vocabulary.get_or_insert_with(|| Vocabulary::new(&mut rng)).sentence(&mut rng, &mut line),
+            Kind::Words => {
+                vocabulary.get_or_insert_with(|| Vocabulary::new(&mut rng)).sentence(&mut rng, &mut line)
+            }
             Kind::Tera => tera_line(&mut rng, &mut line),
             Kind::Log => log_line(&mut rng, bytes / LOG_BYTES_PER_USER + 1, &mut line)?,
             Kind::Prefixed => write!(line, "{:/>80}{:016x}", "shared", rng.u64(..))?,

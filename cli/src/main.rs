@@ -7,6 +7,7 @@ mod fs;
 mod job;
 mod manual;
 mod output;
+mod stream;
 mod sync;
 
 use std::ffi::OsString;

@@ -46,6 +46,7 @@ pub mod input;
 pub mod output;
 pub mod raw;
 mod runtime;
+pub mod streaming;
 pub mod testing;
 
 pub use proto::job::Settings;

@@ -5,6 +5,7 @@ mod access;
 mod data;
 mod lifecycle;
 mod shell;
+mod streaming;
 mod sync;
 mod transfers;
 mod webhdfs;

@@ -17,23 +17,33 @@ fn make_tree(cluster: &Cluster) {
     for name in ["c+d", "c d", "5%", "c%20d", "sub/run-08:15:00.log"] {
         cluster.file(&format!("src/{name}"), name);
     }
-    cluster.shell("mkdir src/hollow; chmod 600 src/5%; chmod 750 src/sub; touch -d @1000000000 src/sub src/c+d").ok();
+    cluster
+        .shell("mkdir src/hollow; chmod 600 src/5%; chmod 750 src/sub; touch -d @1000000000 src/sub src/c+d")
+        .ok();
 }
 
 fn assert_same(cluster: &Cluster, copy: &str) {
-    cluster.shell(&format!("{DESCRIBE}; diff -r src {copy} >&2; diff <(describe src) <(describe {copy}) >&2")).ok();
+    cluster
+        .shell(&format!("{DESCRIBE}; diff -r src {copy} >&2; diff <(describe src) <(describe {copy}) >&2"))
+        .ok();
 }
 
 #[test]
 fn only_what_changed_is_copied_and_nothing_is_deleted_unasked() {
     let cluster = Cluster::start(&[]);
     make_tree(&cluster);
-    let sync = |flags: &[&str]| totals(cluster.run(&[&["sync", "--json", "src", "hdfs:///dst"], flags].concat()));
+    let sync =
+        |flags: &[&str]| totals(cluster.run(&[&["sync", "--json", "src", "hdfs:///dst"], flags].concat()));
     assert_eq!(sync(&[]), [6, 0, 0].map(Value::from));
     assert_eq!(cluster.ok(&["sync", "--dry-run", "src", "hdfs:///dst"]), "");
 
-    cluster.shell("rm -r src/sub; echo more >> src/5%; printf C+D > src/c+d; touch -d @1000000000 src/c+d").ok();
-    assert_eq!(cluster.ok(&["sync", "-n", "--delete", "src", "hdfs:///dst"]), "delete /dst/sub\ncopy /dst/5%\nset /dst\n");
+    cluster
+        .shell("rm -r src/sub; echo more >> src/5%; printf C+D > src/c+d; touch -d @1000000000 src/c+d")
+        .ok();
+    assert_eq!(
+        cluster.ok(&["sync", "-n", "--delete", "src", "hdfs:///dst"]),
+        "delete /dst/sub\ncopy /dst/5%\nset /dst\n"
+    );
     assert_eq!(sync(&[]), [1, 4, 0].map(Value::from));
     assert_eq!(sync(&["--checksum", "--delete"]), [1, 4, 1].map(Value::from));
 
@@ -61,7 +71,10 @@ fn a_second_cluster_serves_as_a_backup() {
     make_tree(&cluster);
     cluster.ok(&["sync", "src", "hdfs:///data"]);
     assert_eq!(totals(sync_with(&cluster, &backup, &["hdfs:///data", "REMOTE/copy"]))[0], json!(6));
-    assert_eq!(totals(sync_with(&cluster, &backup, &["--checksum", "hdfs:///data", "REMOTE/copy"]))[0], json!(0));
+    assert_eq!(
+        totals(sync_with(&cluster, &backup, &["--checksum", "hdfs:///data", "REMOTE/copy"]))[0],
+        json!(0)
+    );
     sync_with(&cluster, &backup, &["REMOTE/copy", "hdfs:///restored"]).ok();
     cluster.ok(&["sync", "hdfs:///restored", "back"]);
     assert_same(&cluster, "back");
@@ -79,7 +92,9 @@ fn a_sync_that_is_killed_goes_on_where_it_stopped() {
     // At this rate the small files take a moment, and the large one an hour.
     let slowly = ["sync", "--rate", "600", "--parallel", "1", "hdfs:///data", "back"];
     let mut sync = cluster.command(&slowly).stderr(Stdio::null()).spawn().unwrap();
-    wait_until("the large file to be begun", || cluster.shell("test -e back/a9 -a $(ls -A back | wc -l) = 33").code == Some(0));
+    wait_until("the large file to be begun", || {
+        cluster.shell("test -e back/a9 -a $(ls -A back | wc -l) = 33").code == Some(0)
+    });
     sync.kill().unwrap();
     sync.wait().unwrap();
     assert_eq!(totals(cluster.run(&["sync", "--json", "hdfs:///data", "back"])), [1, 32, 0].map(Value::from));

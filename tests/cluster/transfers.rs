@@ -10,7 +10,8 @@ use tests::{Cluster, seeded_bytes, wait_until};
 #[test]
 fn a_tree_with_links_and_odd_names_comes_back_identical() {
     let cluster = Cluster::start(&["--chunk-size", "256K"]);
-    let names = ["week 1 /day one.txt", "run-08:15:00.log", "north,south.txt", "c+d", "5%", "c%20d", "[x]*", "-é\n"];
+    let names =
+        ["week 1 /day one.txt", "run-08:15:00.log", "north,south.txt", "c+d", "5%", "c%20d", "[x]*", "-é\n"];
     for name in names {
         cluster.file(&format!("tree/{name}"), name);
     }
@@ -49,7 +50,10 @@ fn a_tree_too_large_for_one_batch_appears_whole_under_its_own_name() {
     }
     cluster.ok(&["put", "-p", "many", "/in/many"]);
     assert_eq!(cluster.ok(&["ls", "-C", "/in"]), "/in/many\n");
-    assert_eq!(cluster.ok(&["count", "/in/many"]).split_whitespace().collect::<Vec<_>>(), ["8", "5100", "51", "/in/many"]);
+    assert_eq!(
+        cluster.ok(&["count", "/in/many"]).split_whitespace().collect::<Vec<_>>(),
+        ["8", "5100", "51", "/in/many"]
+    );
     assert_eq!(cluster.ok(&["find", "/in/many"]).lines().count(), 5108);
 }
 
@@ -74,7 +78,8 @@ fn copies_merge_and_replace_only_on_request() {
     // The home directory is made when it is first needed.
     cluster.ok(&["put", "d/a"]);
     assert_eq!(cluster.ok(&["ls", "-C"]), "a\n");
-    let kept = "chmod 640 d/b; touch -d @1000000000 d/b; dfs put -p d/b /p; dfs get -p /p p; stat -c '%a %Y' p";
+    let kept =
+        "chmod 640 d/b; touch -d @1000000000 d/b; dfs put -p d/b /p; dfs get -p /p p; stat -c '%a %Y' p";
     assert_eq!(cluster.shell(kept).ok(), "640 1000000000\n");
     cluster.ok(&["moveFromLocal", "d", "/moved"]);
     assert!(!cluster.dir().join("d").exists());
@@ -104,7 +109,11 @@ fn lines_from_many_writers_land_whole_and_are_followed() {
     let cluster = Cluster::start(&["--chunk-size", "64K"]);
     cluster.feed(&["append", "-", "/log"], "first\n").ok();
     let followed = cluster.dir().join("followed");
-    let mut tail = cluster.command(&["tail", "-f", "/log"]).stdout(fs::File::create(&followed).unwrap()).spawn().unwrap();
+    let mut tail = cluster
+        .command(&["tail", "-f", "/log"])
+        .stdout(fs::File::create(&followed).unwrap())
+        .spawn()
+        .unwrap();
     wait_until("tail to start", || fs::read(&followed).unwrap() == b"first\n");
 
     let lines = |writer| (0..2000).map(move |line| format!("writer {writer} line {line}"));

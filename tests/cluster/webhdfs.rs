@@ -23,7 +23,11 @@ struct Answer {
 impl Gateway {
     fn start() -> Self {
         let cluster = Cluster::start(&["--chunk-size", "64K"]);
-        Self { address: cluster.process("gateway", "m1").address, token: cluster.profile().token.reveal().to_owned(), cluster }
+        Self {
+            address: cluster.process("gateway", "m1").address,
+            token: cluster.profile().token.reveal().to_owned(),
+            cluster,
+        }
     }
 
     fn url(&self, request: &str) -> String {
@@ -222,9 +226,15 @@ fn changes_and_refusals_are_answered_as_hdfs_answers_them() {
     }
     let status = gateway.json("GET", "/d/a?op=getfilestatus")["FileStatus"].take();
     let fields = ["type", "length", "replication", "permission", "owner", "group", "modificationTime"];
-    assert_eq!(json!(fields.map(|field| &status[field])), json!(["FILE", 3, 2, "1750", "ann", "staff", 1234]));
+    assert_eq!(
+        json!(fields.map(|field| &status[field])),
+        json!(["FILE", 3, 2, "1750", "ann", "staff", 1234])
+    );
     let summary = gateway.json("GET", "/d?op=GETCONTENTSUMMARY")["ContentSummary"].take();
-    assert_eq!(["fileCount", "length", "spaceConsumed", "quota"].map(|field| &summary[field]), [3, 7, 18, -1]);
+    assert_eq!(
+        ["fileCount", "length", "spaceConsumed", "quota"].map(|field| &summary[field]),
+        [3, 7, 18, -1]
+    );
 }
 
 #[test]
@@ -233,7 +243,10 @@ fn every_request_needs_the_token_and_redirects_stay_reachable() {
     gateway.create("/file", b"secret");
     let open = format!("http://{}/webhdfs/v1/file?op=OPEN", gateway.address);
     for credential in ["", "&user.name=root", "&delegation=wrong", "&data=true"] {
-        assert_eq!(http("GET", &format!("{open}{credential}"), b"").exception(), (403, "SecurityException".into()));
+        assert_eq!(
+            http("GET", &format!("{open}{credential}"), b"").exception(),
+            (403, "SecurityException".into())
+        );
     }
     let hadoop_form = gateway.json("GET", "/?op=GETDELEGATIONTOKEN")["Token"]["urlString"].take();
     let answer = http("GET", &format!("{open}&data=true&delegation={}", hadoop_form.as_str().unwrap()), b"");
@@ -259,7 +272,8 @@ fn a_read_is_sent_to_a_live_gateway_on_a_replicas_node() {
     let node = gateway.cluster.home().join("local/n2");
     let serve = ["serve", "--roles", "gateway", "--dir", node.to_str().unwrap()];
     let second = Served(gateway.cluster.command(&serve).spawn().unwrap());
-    let stays = || http("GET", &gateway.url("/file?op=OPEN"), b"").header("location").contains(&gateway.address);
+    let stays =
+        || http("GET", &gateway.url("/file?op=OPEN"), b"").header("location").contains(&gateway.address);
     wait_until("a redirect to the second gateway", || !stays());
     assert_eq!(gateway.read("/file", ""), b"near");
     drop(second);

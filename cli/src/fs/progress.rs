@@ -40,8 +40,10 @@ pub async fn with_bar<T>(meter: &Meter, total: Option<u64>, work: impl Future<Ou
 
 /// Prints what the client library has to say about files that a copy leaves out or behind.
 pub fn show_warnings() {
-    let copies = Targets::new().with_targets(["client::storage", "client::transfer"].map(|part| (part, Level::WARN)));
-    let lines = tracing_subscriber::fmt::layer().without_time().with_target(false).with_writer(std::io::stderr);
+    let copies =
+        Targets::new().with_targets(["client::storage", "client::transfer"].map(|part| (part, Level::WARN)));
+    let lines =
+        tracing_subscriber::fmt::layer().without_time().with_target(false).with_writer(std::io::stderr);
     tracing_subscriber::registry().with(lines).with(copies).init();
 }
 

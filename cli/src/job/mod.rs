@@ -16,13 +16,16 @@ use client::jobs::Jobs;
 use proto::job::JobId;
 use proto::{IoContext, Result};
 
-pub use self::launch::{Common, launch};
+pub use self::console::Narrator;
+pub use self::launch::{Common, launch, launch_with};
 use crate::connect::Cluster;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Run a built-in job, or a Rust job's binary
     Run(Box<run::Args>),
+    /// Run any programs as a job, with Hadoop Streaming's options
+    Stream(crate::stream::Args),
     /// List jobs, newest first
     List(inspect::ListArgs),
     /// Show a job's progress, outcome and counters
@@ -52,6 +55,7 @@ pub struct Subject {
 pub async fn run(command: Command, cluster: &Cluster) -> Result<ExitCode> {
     match command {
         Command::Run(args) => run::run(*args, cluster).await,
+        Command::Stream(args) => crate::stream::run(args, cluster).await,
         Command::List(args) => inspect::list(args, &jobs_of(cluster)?).await,
         Command::Status(job) => inspect::status(job, &jobs_of(cluster)?).await,
         Command::Wait(job) => inspect::wait(job, &jobs_of(cluster)?).await,

@@ -43,7 +43,8 @@ fn is_hidden(name: &str) -> bool {
     name.starts_with(['_', '.'])
 }
 
-pub(super) fn refuse_unreadable(file: &StoredFile) -> Result<()> {
+/// Fails if the file's name declares a compression that Quern does not have.
+pub fn refuse_unreadable(file: &StoredFile) -> Result<()> {
     let extension = file.path.name().rfind('.').map_or("", |dot| &file.path.name()[dot..]);
     if UNREADABLE_EXTENSIONS.iter().any(|known| known.eq_ignore_ascii_case(extension)) {
         let reason = format!("Quern does not read {extension} files; recompress it with gzip, zstd or bzip2");

@@ -22,7 +22,7 @@ mod tests;
 
 pub use block::{Block, Record, Records};
 pub use cutter::MAX_RECORD_BYTES;
-pub use discover::stamp;
+pub use discover::{refuse_unreadable, stamp};
 pub use format::InputFormat;
 pub(crate) use lines::Lines;
 pub use plan::{Input, PlanOptions, Planned, plan};

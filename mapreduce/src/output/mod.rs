@@ -3,6 +3,7 @@
 mod sink;
 
 use std::io;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use proto::job::Settings;
@@ -102,6 +103,7 @@ pub struct RecordWriter {
     sink: Box<dyn Sink>,
     records: u64,
     bytes: u64,
+    waited: Duration,
 }
 
 impl RecordWriter {
@@ -116,6 +118,7 @@ impl RecordWriter {
             sink,
             records: 0,
             bytes: 0,
+            waited: Duration::ZERO,
         })
     }
 
@@ -168,6 +171,11 @@ impl RecordWriter {
         self.records
     }
 
+    /// The time spent so far in compressing and storing them.
+    pub fn waited(&self) -> Duration {
+        self.waited
+    }
+
     /// Makes the file durable, and returns its length.
     pub fn finish(mut self) -> io::Result<u64> {
         self.flush(0)?;
@@ -186,6 +194,7 @@ impl RecordWriter {
 
     #[cold]
     fn flush(&mut self, next_capacity: usize) -> io::Result<()> {
+        let started = Instant::now();
         let mut batch = std::mem::replace(&mut self.batch, Vec::with_capacity(next_capacity));
         match self.format {
             OutputFormat::Binary if !batch.is_empty() => batch = binary::seal_frame(batch),
@@ -195,7 +204,9 @@ impl RecordWriter {
         if let Some(encoder) = &mut self.encoder {
             batch = std::mem::take(encoder.compress(&batch)?);
         }
-        self.store(batch)
+        self.store(batch)?;
+        self.waited += started.elapsed();
+        Ok(())
     }
 
     fn store(&mut self, bytes: Vec<u8>) -> io::Result<()> {

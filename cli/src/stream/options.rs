@@ -1,0 +1,266 @@
+//! Hadoop Streaming's options, and the job that they describe.
+
+use std::path::PathBuf;
+
+use clap::{CommandFactory, Parser};
+use client::jobs::{Attachment, Executable, Job};
+use client::{LocalStorage, Storage, split_uri};
+use mapreduce::input::InputFormat;
+use mapreduce::output::OutputOptions;
+use mapreduce::streaming::{current_name, keys, read_conf};
+use proto::job::Settings;
+use proto::{DfsPath, Error, Result};
+
+use super::shipping::{Home, attachment, with_shipped_program};
+use crate::connect::Cluster;
+use crate::job::Common;
+use crate::output::note;
+
+/// Run any programs as a job, as Hadoop Streaming does. Hadoop's options take one dash or two.
+#[derive(Parser)]
+#[command(name = "dfs job stream", no_binary_name = true)]
+pub struct Options {
+    /// Files, directories or globs; repeatable
+    #[arg(long, required = true, num_args = 1.., value_name = "PATH")]
+    input: Vec<String>,
+    /// A directory that does not exist yet, or - to print the result
+    #[arg(long, value_name = "DIR", required_unless_present = "sample")]
+    output: Option<String>,
+    /// A command, which is run with no shell [default: identity]
+    #[arg(long, value_name = "COMMAND")]
+    mapper: Option<String>,
+    /// A command that shrinks the sorted output of a map
+    #[arg(long, value_name = "COMMAND")]
+    combiner: Option<String>,
+    /// A command, `aggregate`, or NONE for a map-only job [default: identity]
+    #[arg(long, value_name = "COMMAND")]
+    reducer: Option<String>,
+    /// The number of reducers and of part files [default: 1]
+    #[arg(long = "numReduceTasks", value_name = "N")]
+    reducers: Option<u32>,
+    /// The bytes of input for each map
+    #[arg(long, value_name = "BYTES", value_parser = proto::units::parse_size)]
+    split_size: Option<u64>,
+
+    /// A setting, under its current or its old name; repeatable
+    #[arg(short = 'D', alias = "jobconf", long = "define", value_name = "KEY=VALUE")]
+    settings: Vec<String>,
+    /// An XML file of settings; repeatable
+    #[arg(long, alias = "additionalconfspec", value_name = "FILE")]
+    conf: Vec<PathBuf>,
+    /// A variable for the commands' environment; repeatable
+    #[arg(long, value_name = "NAME=VALUE")]
+    cmdenv: Vec<String>,
+
+    /// Files or directories to put in each task's directory
+    #[arg(long, value_delimiter = ',', value_name = "PATH[#NAME],…")]
+    files: Vec<String>,
+    /// Archives to unpack there
+    #[arg(long, value_delimiter = ',', value_name = "PATH[#NAME],…")]
+    archives: Vec<String>,
+    /// Like -files; a command may then name the file by its local path
+    #[arg(long, num_args = 1.., value_name = "PATH")]
+    file: Vec<String>,
+    #[arg(long = "cacheFile", value_delimiter = ',', hide = true)]
+    cache_files: Vec<String>,
+    #[arg(long = "cacheArchive", value_delimiter = ',', hide = true)]
+    cache_archives: Vec<String>,
+
+    /// lines, key-value, n-lines, fixed-length, whole-file, binary, sequence-file, or Hadoop's class for one
+    #[arg(long, value_name = "FORMAT")]
+    inputformat: Option<String>,
+    /// StreamXmlRecordReader,begin=TEXT,end=TEXT
+    #[arg(long, value_name = "READER")]
+    inputreader: Option<String>,
+    /// text, binary or sequence-file
+    #[arg(long, value_name = "FORMAT")]
+    outputformat: Option<String>,
+    /// HashPartitioner or KeyFieldBasedPartitioner
+    #[arg(long, value_name = "CLASS")]
+    partitioner: Option<String>,
+    /// text or keyonlytext
+    #[arg(long, value_name = "ID")]
+    io: Option<String>,
+    /// Leave out empty part files
+    #[arg(long = "lazyOutput")]
+    lazy_output: bool,
+    /// A command to run in the directory of a map that failed
+    #[arg(long, value_name = "COMMAND")]
+    mapdebug: Option<String>,
+    /// The same for a reduce
+    #[arg(long, value_name = "COMMAND")]
+    reducedebug: Option<String>,
+
+    /// The file system; `local` or file:/// is the same as --local
+    #[arg(long, alias = "dfs", value_name = "URI")]
+    fs: Option<String>,
+    /// The same as --detach
+    #[arg(long)]
+    background: bool,
+    /// Print the job's settings
+    #[arg(long, alias = "debug")]
+    verbose: bool,
+    /// These concern Java and YARN only, and cannot change a result.
+    #[arg(long = "jt", aliases = ["libjars", "tokenCacheFile"], hide = true)]
+    _ignored: Vec<String>,
+    #[arg(long, hide = true)]
+    pub cluster: Option<String>,
+
+    #[command(flatten)]
+    common: Common,
+}
+
+impl Options {
+    pub fn parse_words(words: Vec<String>) -> Result<Self, clap::Error> {
+        let command = Self::command();
+        let names = command
+            .get_arguments()
+            .flat_map(|arg| arg.get_long().into_iter().chain(arg.get_all_aliases().unwrap_or_default()));
+        let names: Vec<_> = names.collect();
+        Self::try_parse_from(words.into_iter().map(|word| match word.strip_prefix('-') {
+            Some("help" | "info") => "--help".into(),
+            Some(name) if names.contains(&name) => format!("-{word}"),
+            _ => word,
+        }))
+    }
+
+    pub async fn into_job(mut self, cluster: &Cluster) -> Result<(Job, Common)> {
+        let mut settings = self.settings()?;
+        let file_system =
+            self.fs.as_deref().or(settings.get("fs.defaultFS")).or(settings.get("fs.default.name"));
+        let is_local =
+            |uri: &str| uri == "local" || split_uri(uri).is_some_and(|(scheme, ..)| scheme == "file");
+        self.common.local |= file_system.is_some_and(is_local);
+        self.common.detach |= self.background;
+        // Refused here, a bad setting costs no connection and no upload.
+        mapreduce::streaming::program(&settings)?;
+
+        let storage: Box<dyn Storage> =
+            if self.common.local { Box::new(LocalStorage) } else { Box::new(cluster.client()?) };
+        if let Some(uri) = file_system.filter(|_| !self.common.local) {
+            storage.resolve(uri).await?;
+        }
+        let mut inputs = Vec::new();
+        for word in &self.input {
+            let is_list = word.contains(',') && !exists(&*storage, word).await;
+            inputs.extend(if is_list { split_list(word) } else { vec![word.clone()] });
+        }
+        let root = storage.uri(&DfsPath::root());
+        settings.set(keys::URI_PREFIX, root.strip_suffix('/').unwrap_or(&root));
+        if self.verbose {
+            settings.0.iter().for_each(|(key, value)| note!("{key}={value}"));
+        }
+
+        let mut job =
+            Job::new(Executable::Builtin("stream".into()), inputs, self.output.as_deref().unwrap_or("-"));
+        job.name = settings.get("mapreduce.job.name").unwrap_or("streamjob").into();
+        job.files = self.attachments(&settings);
+        job.split_size = self.split_size;
+        job.settings = settings;
+        Ok((job, self.common))
+    }
+
+    /// From the weakest source to the strongest: `-conf`, `-D`, then the other options.
+    fn settings(&self) -> Result<Settings> {
+        let mut settings = Settings::default();
+        for path in &self.conf {
+            read_conf(path)?.into_iter().for_each(|(key, value)| settings.set(current_name(&key), value));
+        }
+        for text in &self.settings {
+            match text.split_once('=') {
+                Some((key, value)) => settings.set(current_name(key.trim()), value),
+                None => note!("dfs: -D {text} is ignored, as it has no `='"),
+            }
+        }
+        expand_references(&mut settings);
+
+        for (key, command) in [
+            (keys::MAPPER, &self.mapper),
+            (keys::COMBINER, &self.combiner),
+            (keys::REDUCER, &self.reducer),
+            (keys::MAP_DEBUG, &self.mapdebug),
+            (keys::REDUCE_DEBUG, &self.reducedebug),
+        ] {
+            command.iter().for_each(|command| settings.set(key, with_shipped_program(command, &self.file)));
+        }
+        let plain = [
+            (keys::REDUCES, &self.reducers.map(|count| count.to_string())),
+            (keys::LAZY_OUTPUT, &self.lazy_output.then(|| true.to_string())),
+            (keys::PARTITIONER, &self.partitioner),
+            (InputFormat::KEY, &self.inputformat),
+            (OutputOptions::FORMAT_KEY, &self.outputformat),
+        ];
+        for (key, value) in plain.into_iter().chain(keys::IO.map(|key| (key, &self.io))) {
+            value.iter().for_each(|value| settings.set(key, value));
+        }
+        for text in &self.cmdenv {
+            let assignment = text.split_once('=').filter(|(name, _)| !name.is_empty());
+            let (name, value) =
+                assignment.ok_or_else(|| Error::invalid(format!("-cmdenv {text}"), "expected NAME=VALUE"))?;
+            settings.set(format!("{}{name}", keys::ENVIRONMENT_PREFIX), value);
+        }
+        for option in self.inputreader.iter().flat_map(|reader| reader.split(',')) {
+            let (name, value) = option.split_once('=').unwrap_or(("class", option));
+            settings.set(format!("{}{name}", keys::READER_PREFIX), value);
+        }
+        Ok(settings)
+    }
+
+    fn attachments(&self, settings: &Settings) -> Vec<Attachment> {
+        let listed = |key| settings.get(key).map_or(Vec::new(), split_list);
+        let cache = if self.common.local { Home::ThisMachine } else { Home::Cluster };
+        let mut attachments = Vec::new();
+        for (entries, home, unpack) in [
+            (&self.files, Home::ThisMachine, false),
+            (&self.file, Home::ThisMachine, false),
+            (&self.archives, Home::ThisMachine, true),
+            (&self.cache_files, cache, false),
+            (&self.cache_archives, cache, true),
+            (&listed("mapreduce.job.cache.files"), cache, false),
+            (&listed("mapreduce.job.cache.archives"), cache, true),
+        ] {
+            for attachment in entries.iter().map(|entry| attachment(entry, home, unpack)) {
+                // One script is often named twice, as the mapper's file and as the reducer's.
+                if !attachments.contains(&attachment) {
+                    attachments.push(attachment);
+                }
+            }
+        }
+        attachments
+    }
+}
+
+async fn exists(storage: &dyn Storage, path: &str) -> bool {
+    storage.expand(path, false).await.is_ok_and(|found| found.literal && !found.entries.is_empty())
+}
+
+/// Splits at the commas that are outside a glob's braces.
+fn split_list(list: &str) -> Vec<String> {
+    let mut depth = 0;
+    let is_separator = |character| {
+        depth += i32::from(character == '{') - i32::from(character == '}');
+        character == ',' && depth == 0
+    };
+    list.split(is_separator).filter(|path| !path.is_empty()).map(String::from).collect()
+}
+
+/// Replaces `${key}` by that setting and `${env.NAME}` by that variable, where they exist.
+fn expand_references(settings: &mut Settings) {
+    /// Replacements in one value, as in Hadoop. It ends a setting that refers to itself.
+    const MOST: usize = 20;
+    let known = settings.clone();
+    let look_up = |name: &str| match name.strip_prefix("env.") {
+        Some(variable) => std::env::var(variable).ok(),
+        None => known.get(&current_name(name)).map(String::from),
+    };
+    for value in settings.0.values_mut() {
+        for _ in 0..MOST {
+            let reference = value.match_indices("${").find_map(|(start, _)| {
+                let end = start + value[start..].find('}')?;
+                Some((start..=end, look_up(&value[start + 2..end])?))
+            });
+            let Some((range, replacement)) = reference else { break };
+            value.replace_range(range, &replacement);
+        }
+    }
+}

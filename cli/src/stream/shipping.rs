@@ -1,0 +1,49 @@
+//! The files that `-files`, `-archives` and their older forms put in each task's directory.
+
+use client::jobs::{Attachment, Origin};
+use client::split_uri;
+use proto::job::Archive;
+
+/// Where a path without a scheme is looked for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Home {
+    ThisMachine,
+    Cluster,
+}
+
+/// One entry of a list such as `dict.txt,hdfs:///lib/env.tgz#env`.
+pub fn attachment(entry: &str, home: Home, unpack: bool) -> Attachment {
+    let (location, link) = match entry.rsplit_once('#') {
+        Some(named) if !std::path::Path::new(entry).exists() => named,
+        _ => (entry, ""),
+    };
+    let name = location.trim_end_matches('/').rsplit('/').next().unwrap_or(location);
+    Attachment {
+        link: if link.is_empty() { name } else { link }.into(),
+        archive: archive_kind(&name.to_ascii_lowercase()).filter(|_| unpack),
+        source: match split_uri(location) {
+            Some(("file", _, path)) => Origin::Local(path.into()),
+            None if home == Home::ThisMachine => Origin::Local(location.into()),
+            _ => Origin::Stored(location.into()),
+        },
+    }
+}
+
+fn archive_kind(name: &str) -> Option<Archive> {
+    match name.rsplit_once('.')? {
+        (_, "zip" | "jar") => Some(Archive::Zip),
+        (_, "tar") => Some(Archive::Tar),
+        (_, "tgz") => Some(Archive::TarGz),
+        (stem, "gz") if stem.ends_with(".tar") => Some(Archive::TarGz),
+        _ => None,
+    }
+}
+
+/// `command`, with its first word turned into the name under which `-file` ships that file.
+pub fn with_shipped_program(command: &str, files: &[String]) -> String {
+    let (program, arguments) = command.split_at(command.find(' ').unwrap_or(command.len()));
+    let real_path = |path: &str| std::fs::canonicalize(path).ok();
+    let shipped =
+        real_path(program).and_then(|real| files.iter().find(|file| real_path(file).as_ref() == Some(&real)));
+    shipped.map_or(command.into(), |file| attachment(file, Home::ThisMachine, false).link + arguments)
+}

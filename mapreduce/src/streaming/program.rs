@@ -1,0 +1,301 @@
+//! Streaming's mapper, combiner and reducer on the engine.
+
+use std::io::Write;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitStatus, Stdio};
+use std::rc::Rc;
+
+use proto::job::{Phase, Settings};
+
+use super::aggregate::Aggregate;
+use super::config::{Config, Stage};
+use super::partition::HadoopHash;
+use super::records::{Destination, Joiner, Splitter, original};
+use super::script::{Listener, Script};
+use super::{command, environment, keys, reporter};
+use crate::Result;
+use crate::input::{Block, InputFormat, Split};
+use crate::output::{OutputOptions, RecordWriter};
+use crate::raw::{
+    Collector, Combiner, MapInput, MapOutput, Partitioner, Partitioning, Program, Sorted, Task,
+};
+
+/// Bytes of lines put together for a reducer before they are written to it.
+const BATCH_BYTES: usize = 256 << 10;
+
+/// The Streaming job that `settings` describe, or the reason that it cannot be run.
+pub fn program(settings: &Settings) -> proto::Result<Box<dyn Program>> {
+    Ok(Box::new(Streaming(Rc::new(Config::new(settings)?))))
+}
+
+#[derive(Clone)]
+struct Streaming(Rc<Config>);
+
+impl Program for Streaming {
+    fn input_format(&self, _: usize) -> InputFormat {
+        self.0.input.clone()
+    }
+
+    fn output(&self) -> OutputOptions {
+        self.0.output.clone()
+    }
+
+    fn pack(&self) -> bool {
+        self.0.pack
+    }
+
+    fn reducers(&self) -> Option<u32> {
+        Some(self.0.reduces)
+    }
+
+    fn partitioning(&self) -> Partitioning {
+        Partitioning::Custom(Box::new(ByHash { hash: self.0.hash.clone(), ordered: self.0.order.is_some() }))
+    }
+
+    fn combiner(&self) -> Option<Box<dyn Combiner>> {
+        (self.0.combiner != Stage::Identity).then(|| Box::new(self.clone()) as _)
+    }
+
+    fn map(&mut self, task: &Task, input: &mut MapInput, out: MapOutput<'_>) -> Result<()> {
+        let config = &*self.0;
+        let mut out = match out {
+            MapOutput::Shuffle(collector) => Destination::shuffle(collector, config.order.as_ref()),
+            MapOutput::Final(writer) => Destination::file(writer, &config.map_output),
+        };
+        let Stage::Command(command) = &config.mapper else {
+            while let Some(block) = input.next_block()? {
+                config.for_each_record(&block, |key, value| out.emit(key, value))?;
+            }
+            return Ok(());
+        };
+        let mut mapper = Piped::start(config, task, Role::Mapper, command, Some(input.split()), out)?;
+        let mut scratch = Vec::new();
+        while let Some(block) = input.next_block()? {
+            if !mapper.send(config.mapper_text(&block, &mut scratch)?)? {
+                break;
+            }
+        }
+        mapper.finish()
+    }
+
+    fn reduce(&mut self, task: &Task, input: &mut Sorted<'_>, out: &mut RecordWriter) -> Result<()> {
+        let config = &*self.0;
+        let out = match config.reducer {
+            // Hadoop starts a reducer that has no input, and ignores what it prints.
+            _ if input.peek().is_none() => Destination::Nowhere,
+            Stage::Identity => Destination::file(out, &config.map_output),
+            Stage::Aggregate => Destination::File(out),
+            Stage::Command(_) => Destination::file(out, &config.reduce_output),
+        };
+        config.fold(task, Role::Reducer, input, out)
+    }
+}
+
+impl Combiner for Streaming {
+    fn combine(&mut self, task: &Task, input: &mut Sorted<'_>, out: &mut Collector) -> Result<()> {
+        if input.peek().is_none() {
+            return Ok(());
+        }
+        self.0.fold(task, Role::Combiner, input, Destination::shuffle(out, self.0.order.as_ref()))
+    }
+}
+
+struct ByHash {
+    hash: HadoopHash,
+    ordered: bool,
+}
+
+impl Partitioner for ByHash {
+    #[inline]
+    fn partition(&self, key: &[u8], value: &[u8], partitions: u32) -> u32 {
+        if partitions == 1 {
+            return 0;
+        }
+        self.hash.partition(original((key, value), self.ordered).0, partitions)
+    }
+}
+
+impl Config {
+    /// Gives `each` the keys and values that Hadoop's input format would make of `block`.
+    fn for_each_record(&self, block: &Block, mut each: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
+        if let Some(marks) = &self.xml {
+            return marks.records(block).try_for_each(|record| each(record, &[]));
+        }
+        let limit = self.line_limit.unwrap_or(usize::MAX);
+        let mut offset = Vec::new();
+        for record in block.records().filter(|record| record.key.len() + record.value.len() + 1 < limit) {
+            if self.input.has_keys() {
+                each(record.key, record.value)?;
+            } else {
+                offset.clear();
+                write!(offset, "{}", record.offset)?;
+                each(&offset, record.value)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// What the mapper reads for `block`. Usually that is the block itself.
+    fn mapper_text<'a>(&self, block: &'a Block, scratch: &'a mut Vec<u8>) -> Result<&'a [u8]> {
+        let is_unfiltered = self.xml.is_none() && self.line_limit.is_none();
+        if is_unfiltered && matches!(self.map_input, Joiner::Value) && !self.input.has_keys() {
+            return Ok(block.text(scratch));
+        }
+        scratch.clear();
+        self.for_each_record(block, |key, value| {
+            self.map_input.push_line(key, value, scratch);
+            Ok(())
+        })?;
+        Ok(scratch)
+    }
+
+    /// Runs the combiner or the reducer over sorted records.
+    fn fold(&self, task: &Task, role: Role, input: &mut Sorted<'_>, mut out: Destination<'_>) -> Result<()> {
+        match if role == Role::Combiner { &self.combiner } else { &self.reducer } {
+            Stage::Identity => {
+                while let Some((key, value)) = self.peek(input) {
+                    out.emit(key, value)?;
+                    input.advance()?;
+                }
+                Ok(())
+            }
+            Stage::Aggregate => self.aggregate(role, input, out),
+            Stage::Command(command) => {
+                let mut reducer = Piped::start(self, task, role, command, None, out)?;
+                let mut batch = Vec::new();
+                loop {
+                    while let Some((key, value)) = self.peek(input).filter(|_| batch.len() < BATCH_BYTES) {
+                        self.reduce_input.push_line(key, value, &mut batch);
+                        input.advance()?;
+                    }
+                    if batch.is_empty() || !reducer.send(&batch)? {
+                        return reducer.finish();
+                    }
+                    batch.clear();
+                }
+            }
+        }
+    }
+
+    fn aggregate(&self, role: Role, input: &mut Sorted<'_>, mut out: Destination<'_>) -> Result<()> {
+        let mut key = Vec::new();
+        while let Some((first_key, _)) = self.peek(input) {
+            first_key.clone_into(&mut key);
+            let (mut aggregate, id) = Aggregate::for_key(&key)?;
+            while let Some((_, value)) = self.peek(input).filter(|(next_key, _)| *next_key == key) {
+                aggregate.add(value)?;
+                input.advance()?;
+            }
+            match role {
+                Role::Combiner => {
+                    aggregate.into_values().iter().try_for_each(|value| out.emit(&key, value))?
+                }
+                _ => out.emit(id, &aggregate.into_result())?,
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn peek<'a>(&self, input: &'a Sorted<'_>) -> Option<(&'a [u8], &'a [u8])> {
+        input.peek().map(|record| original(record, self.order.is_some()))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    Mapper,
+    Combiner,
+    Reducer,
+}
+
+impl Role {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Mapper => "mapper",
+            Self::Combiner => "combiner",
+            Self::Reducer => "reducer",
+        }
+    }
+}
+
+/// A script whose output goes to a [`Destination`].
+struct Piped<'a, 'b> {
+    script: Script,
+    listener: TaskListener<'a, 'b>,
+    role: Role,
+    command: &'a str,
+    exit_status_counts: bool,
+}
+
+impl<'a, 'b> Piped<'a, 'b> {
+    fn start(
+        config: &'a Config,
+        task: &'a Task,
+        role: Role,
+        command: &'a str,
+        split: Option<&Split>,
+        out: Destination<'b>,
+    ) -> Result<Self> {
+        let variables = environment::variables(task, split)?;
+        let process = command::prepare(role.name(), command, task.work_dir(), &variables)?;
+        let script = Script::start(process)
+            .map_err(|cause| format!("cannot start the {} `{command}': {cause}", role.name()))?;
+        let splitter = if role == Role::Mapper { &config.map_output } else { &config.reduce_output };
+        let listener = TaskListener { task, splitter, out };
+        Ok(Self { script, listener, role, command, exit_status_counts: config.exit_status_counts })
+    }
+
+    fn send(&mut self, text: &[u8]) -> Result<bool> {
+        self.listener.task.progress();
+        self.script.send(text, &mut self.listener)
+    }
+
+    fn finish(mut self) -> Result<()> {
+        let status = self.script.finish(&mut self.listener)?;
+        if status.success() || !self.exit_status_counts {
+            return Ok(());
+        }
+        run_debug_script(self.listener.task);
+        Err(format!("the {} `{}' {}", self.role.name(), self.command, describe(status)).into())
+    }
+}
+
+fn describe(status: ExitStatus) -> String {
+    match status.signal() {
+        Some(signal) => format!("was killed by signal {signal}"),
+        None => format!("exited with status {}", status.code().unwrap_or_default()),
+    }
+}
+
+/// Runs `-mapdebug` or `-reducedebug` in the failed task's directory, with its output in the log.
+fn run_debug_script(task: &Task) {
+    let key = if task.attempt().task.phase == Phase::Map { keys::MAP_DEBUG } else { keys::REDUCE_DEBUG };
+    let Some(script) = task.settings().get(key) else { return };
+    let run = || -> Result<ExitStatus> {
+        let mut process =
+            command::prepare("debug script", script, task.work_dir(), &environment::variables(task, None)?)?;
+        Ok(process.stdin(Stdio::null()).stdout(std::io::stderr()).status()?)
+    };
+    if let Err(error) = run() {
+        reporter::report(task, error.to_string().as_bytes());
+    }
+}
+
+struct TaskListener<'a, 'b> {
+    task: &'a Task,
+    splitter: &'a Splitter,
+    out: Destination<'b>,
+}
+
+impl Listener for TaskListener<'_, '_> {
+    fn output(&mut self, text: &[u8]) -> Result<()> {
+        self.task.progress();
+        self.splitter.emit_lines(text, &mut self.out)
+    }
+
+    fn log(&mut self, text: &[u8]) {
+        self.task.progress();
+        reporter::report(self.task, text);
+    }
+}
