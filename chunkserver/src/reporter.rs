@@ -18,6 +18,7 @@ pub struct Reporter {
     server: Server,
     incarnation: u64,
     sequence: u64,
+    attempt: u64,
     changed: BTreeSet<ChunkId>,
     finished: BTreeSet<ChunkId>,
     full_report: Option<Progress>,
@@ -46,6 +47,7 @@ impl Reporter {
             server,
             incarnation,
             sequence: 0,
+            attempt: 0,
             changed,
             finished,
             full_report: Some(Progress::default()),
@@ -99,11 +101,13 @@ impl Reporter {
             replicas.extend(listed);
         }
         self.unanswered = Sent { changed, finished: finished.clone(), full_report };
+        self.attempt += 1;
         Heartbeat {
             server: self.server.clone(),
             seen: store.authority(),
             incarnation: self.incarnation,
             sequence: self.sequence,
+            attempt: self.attempt,
             space: store.space(),
             failed_disks: store.failed_disks(),
             load,

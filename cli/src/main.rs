@@ -1,6 +1,7 @@
 //! The `dfs` command: parses arguments, and hands each command to its module.
 
 mod builtin;
+mod admin;
 mod cluster;
 mod connect;
 mod fs;
@@ -41,6 +42,11 @@ enum Command {
     Why(job::why::Args),
     /// Make one tree the same as another, between local files, this cluster and WebHDFS servers
     Sync(sync::Args),
+    /// Check that every chunk has its copies, and name the files that suffer if not
+    Fsck(admin::fsck::Args),
+    /// Look after servers, metadata, quotas and users
+    #[command(subcommand)]
+    Admin(admin::Command),
     #[command(flatten)]
     Manual(manual::Command),
 }
@@ -104,6 +110,8 @@ async fn dispatch(command: Command, cluster: &Cluster) -> Result<ExitCode> {
         Command::Job(command) => job::run(command, cluster).await,
         Command::Why(args) => job::why::run(args, cluster).await,
         Command::Sync(args) => sync::run(args, cluster).await,
+        Command::Fsck(args) => admin::fsck::run(args, cluster).await,
+        Command::Admin(command) => admin::run(command, cluster).await,
         Command::Manual(command) => manual::run(command, Cli::command().subcommands(fs::for_manuals())),
     }
 }

@@ -7,8 +7,10 @@
 //! | `replicas` | Where replicas are; placement and repair |
 //! | `core` | Those two behind one synchronous interface: [`Core`] |
 //! | `raft` | The log, snapshots, and the group of masters |
+//! | `audit` | The record of who changed what |
 //! | `server` | Routes and timers: [`serve`] |
 
+mod audit;
 mod config;
 mod core;
 mod fs;

@@ -27,6 +27,8 @@ pub struct Heartbeat {
     pub incarnation: u64,
     /// Counts this incarnation's beats that this master has answered. A repeated number has orders sent again.
     pub sequence: u64,
+    /// Counts those that went unanswered too, so that one which arrives late cannot undo its successor.
+    pub attempt: u64,
     pub space: Space,
     pub failed_disks: Vec<String>,
     /// Writes and copies under way, for placement.

@@ -9,3 +9,6 @@ mod streaming;
 mod sync;
 mod transfers;
 mod webhdfs;
+mod linearizability;
+mod masters;
+mod repair;

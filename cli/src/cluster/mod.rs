@@ -19,6 +19,8 @@ use std::process::ExitCode;
 
 use proto::Result;
 
+pub use self::node::DirArg;
+pub use self::roles::Role;
 use crate::connect::Cluster;
 
 #[derive(clap::Subcommand)]

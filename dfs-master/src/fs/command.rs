@@ -22,6 +22,8 @@ pub struct Position {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Proposal {
     pub now: Millis,
+    /// The administrator who asked for it, for the audit log. A batch names its own caller.
+    pub operator: Option<String>,
     pub command: Command,
 }
 

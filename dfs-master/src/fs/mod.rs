@@ -94,7 +94,7 @@ impl FileSystem {
 
     /// Errors are replies: every master reaches the same one, and nothing has changed.
     pub fn apply(&mut self, at: Position, proposal: Proposal) -> (Result<Vec<Done>>, Vec<Event>) {
-        let Proposal { now, command } = proposal;
+        let Proposal { now, command, .. } = proposal;
         let mut reply = Ok(Vec::new());
         match command {
             Command::Lead { reign } => self.history.begin_reign(reign, at),

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use proto::auth::Claims;
+use proto::master::Batch;
 use proto::namespace::Change;
 use proto::units::Millis;
 use proto::{ChunkId, Error, Result, SessionId};
@@ -38,6 +39,13 @@ impl FileSystem {
             return Ok(());
         }
         Err(caller.forbid("use another user's session"))
+    }
+
+    /// Whether a batch has been applied before.
+    pub fn has_answered(&self, batch: &Batch) -> bool {
+        self.sessions.get(&batch.session).is_some_and(|session| {
+            batch.sequence < session.oldest_pending || session.replies.contains_key(&batch.sequence)
+        })
     }
 
     pub(super) fn open_session(&mut self, id: SessionId, user: String, ttl: Duration) {

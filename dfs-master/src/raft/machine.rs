@@ -15,7 +15,8 @@ use proto::{Address, NodeName, Result, rpc};
 use tokio::sync::Notify;
 
 use super::snapshot::{self, Store};
-use super::{LogId, Member, Membership, Snapshot, SnapshotMeta, Types, blocking};
+use super::{Encoded, LogId, Member, MemberId, Membership, Snapshot, SnapshotMeta, Types, blocking};
+use crate::audit::Audit;
 use crate::core::Core;
 use crate::fs::{Command, Done, FileSystem, Position, Proposal};
 
@@ -40,6 +41,8 @@ pub struct Shared {
 
 pub struct Machine {
     shared: Arc<Shared>,
+    me: MemberId,
+    audit: Audit,
     applied: Option<LogId>,
     membership: Membership,
 }
@@ -99,8 +102,8 @@ impl Shared {
 
 impl Machine {
     /// Starts from the snapshot, if there is one.
-    pub fn load(shared: Arc<Shared>) -> Result<Self> {
-        let mut machine = Self { shared, applied: None, membership: Membership::default() };
+    pub fn load(shared: Arc<Shared>, me: MemberId, audit: Audit) -> Result<Self> {
+        let mut machine = Self { shared, me, audit, applied: None, membership: Membership::default() };
         if let Some((meta, fs)) = machine.shared.snapshots.load()? {
             machine.shared.snapshot_bytes.store(machine.shared.snapshots.size(), Ordering::Relaxed);
             machine.adopt(meta, fs);
@@ -115,31 +118,37 @@ impl Machine {
     }
 
     fn set_membership(&mut self, membership: Membership) {
-        self.shared.alone.store(membership.nodes().count() == 1, Ordering::Release);
+        self.shared.alone.store(membership.nodes().map(|(id, _)| *id).eq([self.me]), Ordering::Release);
         let addresses = membership.nodes().filter_map(|(_, member)| self.shared.address_of(member));
         self.shared.core.write().set_masters(addresses.collect());
         self.membership = membership;
     }
 
-    async fn run(&self, proposal: Proposal) -> Result<Vec<Done>> {
-        let at = position(self.applied);
-        let apart = match &proposal.command {
-            Command::Batch(batch) => {
-                let core = self.shared.core.read();
-                (core.fs.weight(batch) > HEAVY).then(|| core.fs.clone())
+    async fn run(&self, encoded: Encoded) -> io::Result<Result<Vec<Done>>> {
+        let (at, proposal): (_, Proposal) = (position(self.applied), rpc::decode(&encoded.0)?);
+        let (is_news, apart) = match &proposal.command {
+            Command::Batch(admitted) => {
+                let fs = &self.shared.core.read().fs;
+                (!fs.has_answered(&admitted.batch), (fs.weight(admitted) > HEAVY).then(|| fs.clone()))
             }
-            _ => None,
+            _ => (proposal.operator.is_some(), None),
         };
-        let Some(mut fs) = apart else {
-            return self.shared.change(|core, now| core.apply(at, proposal, now));
+        let reply = match apart {
+            None => self.shared.change(|core, now| core.apply(at, proposal, now)),
+            Some(mut fs) => {
+                let shared = self.shared.clone();
+                blocking(move || {
+                    let (reply, events) = fs.apply(at, proposal);
+                    drop(shared.change(|core, now| core.replace(at, fs, events, now)));
+                    reply
+                })
+                .await
+            }
         };
-        let shared = self.shared.clone();
-        blocking(move || {
-            let (reply, events) = fs.apply(at, proposal);
-            drop(shared.change(|core, now| core.replace(at, fs, events, now)));
-            reply
-        })
-        .await
+        if is_news {
+            self.audit.record(at.index, encoded.0, reply.as_ref().err()).await;
+        }
+        Ok(reply)
     }
 }
 
@@ -161,7 +170,7 @@ impl RaftStateMachine<Types> for Machine {
             let mut reply = Ok(Vec::new());
             match entry.payload {
                 EntryPayload::Blank => {}
-                EntryPayload::Normal(encoded) => reply = self.run(rpc::decode(&encoded.0)?).await,
+                EntryPayload::Normal(encoded) => reply = self.run(encoded).await?,
                 EntryPayload::Membership(members) => {
                     self.set_membership(Membership::new(self.applied, members))
                 }

@@ -19,7 +19,7 @@ const CATCH_UP: Duration = Duration::from_secs(20);
 /// The pause after a request to join has failed.
 const JOIN_PAUSE: Duration = Duration::from_secs(1);
 /// How long a leader that is stopping waits for its successor.
-const HAND_OVER: Duration = Duration::from_secs(1);
+const HAND_OVER: Duration = Duration::from_millis(300);
 /// A member that has not answered the leader for this long is shown as unreachable.
 const UNREACHABLE_AFTER: Duration = Duration::from_millis(2 * ELECTION_TIMEOUT.1);
 

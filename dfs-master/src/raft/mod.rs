@@ -107,7 +107,11 @@ fn settings() -> openraft::Config {
 impl Group {
     /// Logs a command, and returns what applying it gave.
     pub async fn propose(&self, command: Command) -> Result<Vec<Done>> {
-        let entry = rpc::encode(&Proposal { now: units::now(), command });
+        self.propose_for(None, command).await
+    }
+
+    pub async fn propose_for(&self, operator: Option<String>, command: Command) -> Result<Vec<Done>> {
+        let entry = rpc::encode(&Proposal { now: units::now(), operator, command });
         if entry.len() > MAX_ENTRY {
             return Err(Error::over_limit("the size of a batch", format_args!("{MAX_ENTRY} bytes")));
         }

@@ -1,27 +1,29 @@
 //! Opening a master's directory, founding a file system in it, and restoring one from a backup.
 //!
-//! The directory holds `member` (this master's id), `snapshot`, and `log/`. A file system is founded by
+//! The directory holds `member` (this master's id), `snapshot`, `log/` and `audit/`. A file system is founded by
 //! writing its first snapshot, which names this master as its only member. That is one atomic step, and
 //! a restore is the same step with the backup's tables.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
 use openraft::RaftLogReader;
 use openraft::storage::RaftLogStorage;
-use openraft::type_config::alias;
 use openraft::vote::RaftLeaderId;
 use proto::{ClusterId, Error, Host, IoContext, Result, durable, units};
 
 use super::log::Log;
 use super::machine::{Machine, Shared};
 use super::network::Network;
-use super::{Group, LogId, Member, MemberId, Membership, SnapshotMeta, Types, Vote, blocking, snapshot};
+use super::{Group, LogId, Member, MemberId, Membership, SnapshotMeta, Vote, snapshot};
+use crate::audit::Audit;
 use crate::fs::FileSystem;
 
 const MEMBER_FILE: &str = "member";
 const LOG_DIR: &str = "log";
+const AUDIT_DIR: &str = "audit";
 /// A backup that the next start founds the file system from.
 const RESTORE_FILE: &str = "restore";
 
@@ -46,68 +48,54 @@ pub fn restore(dir: &Path, backup: &Path) -> Result<()> {
 
 impl Group {
     pub async fn start(host: Host, shared: Arc<Shared>, found: bool) -> Result<Self> {
-        let (opening, opened) = (host.clone(), shared.clone());
-        let (id, mut log, machine) = blocking(move || open(&opening, opened, found)).await?;
-        let place = host.dir.join(LOG_DIR);
-        let snapshot = shared.snapshots.open().context(shared.snapshots.path().display())?;
-        if log.read_vote().await.context(place.display())?.is_none()
-            && let Some(last) = snapshot.and_then(|snapshot| snapshot.meta.last_log_id)
-        {
-            if last != founding_entry(id) {
-                return Err(Error::damaged(place.display(), "it is gone; move the master's directory aside"));
-            }
-            log.save_vote(&Vote::new_committed(last.leader_id.term, id)).await.context(place.display())?;
+        let (dir, place) = (&host.dir, host.dir.join(LOG_DIR));
+        let lost = |part| Error::damaged(dir.display(), format_args!("its {part} is gone; move the directory aside"));
+        let is_new = !shared.snapshots.path().try_exists().context(dir.display())?;
+        let me = member_id(dir, is_new)?;
+        let mut log = Log::open(&place).context(place.display())?;
+        if is_new && log.get_log_state().await.context(place.display())?.last_log_id.is_some() {
+            return Err(lost("snapshot"));
         }
+        if !is_new && log.read_vote().await.context(place.display())?.is_none() {
+            return Err(lost("log"));
+        }
+        if is_new && let Some(fs) = first_state(dir, found)? {
+            // As if this master had led once before, so that it takes the lead again at once.
+            let vote = Vote::new_committed(1, me);
+            log.save_vote(&vote).await.context(place.display())?;
+            let last_log_id = Some(LogId::new(vote.leader_id.to_committed(), 1));
+            let members = BTreeMap::from([(me, Member::of(&host.server))]);
+            let last_membership = Membership::new(last_log_id, members.into());
+            shared.snapshots.save(&SnapshotMeta { last_log_id, last_membership }, &fs)?;
+        }
+        // There is none unless a restore has just ended.
+        let _ = std::fs::remove_file(dir.join(RESTORE_FILE));
 
+        let machine = Machine::load(shared.clone(), me, Audit::open(&dir.join(AUDIT_DIR))?)?;
         let network = Network { transport: host.transport.clone(), shared: shared.clone() };
-        let raft = openraft::Raft::new(id, Arc::new(super::settings()), network, log, machine).await;
+        let raft = openraft::Raft::new(me, Arc::new(super::settings()), network, log, machine).await;
         let raft = raft.map_err(|error| Error::damaged(place.display(), error))?;
         Ok(Self { raft, host: Arc::new(host), shared, changing_members: Arc::default() })
     }
 }
 
-fn open(host: &Host, shared: Arc<Shared>, found: bool) -> Result<(MemberId, Log, Machine)> {
-    let (member_file, backup) = (host.dir.join(MEMBER_FILE), host.dir.join(RESTORE_FILE));
-    let place = host.dir.join(LOG_DIR);
-    let is_new = !shared.snapshots.path().try_exists().context(host.dir.display())?;
-    if is_new && !member_file.exists() {
-        durable::replace(&member_file, format!("{}\n", fastrand::u64(..)).as_bytes())?;
+/// A master that has lost its log or its vote must not keep its id, and gets a new one with a new directory.
+fn member_id(dir: &Path, is_new: bool) -> Result<MemberId> {
+    let file = dir.join(MEMBER_FILE);
+    if is_new && !dir.join(LOG_DIR).exists() {
+        durable::replace(&file, format!("{}\n", fastrand::u64(..)).as_bytes())?;
     }
-    let id = std::fs::read_to_string(&member_file).context(member_file.display())?;
-    let id = id.trim().parse().map_err(|error| Error::damaged(member_file.display(), error))?;
-
-    if is_new && backup.exists() {
-        let (_, mut fs) = snapshot::read(&mut File::open(&backup).context(backup.display())?, &backup)?;
-        fs.declare_restore(units::now());
-        // A master that waited here to join a group has left an empty log.
-        if place.exists() {
-            std::fs::remove_dir_all(&place).context(place.display())?;
-        }
-        save_first_snapshot(host, &shared, id, &fs)?;
-        std::fs::remove_file(&backup).context(backup.display())?;
-    } else if is_new && found {
-        if place.exists() {
-            return Err(Error::damaged(host.dir.display(), "its snapshot is gone; move the directory aside"));
-        }
-        save_first_snapshot(
-            host,
-            &shared,
-            id,
-            &FileSystem::new(ClusterId(fastrand::u64(1..)), units::now()),
-        )?;
-    }
-    Ok((id, Log::open(&place).context(place.display())?, Machine::load(shared)?))
+    let id = std::fs::read_to_string(&file).context(file.display())?;
+    id.trim().parse().map_err(|error| Error::damaged(file.display(), error))
 }
 
-fn founding_entry(founder: MemberId) -> LogId {
-    LogId::new(alias::LeaderIdOf::<Types>::new(1, founder).to_committed(), 1)
-}
-
-fn save_first_snapshot(host: &Host, shared: &Shared, id: MemberId, fs: &FileSystem) -> Result<()> {
-    let members = std::collections::BTreeMap::from([(id, Member::of(&host.server))]);
-    let last_log_id = Some(founding_entry(id));
-    shared.snapshots.save(
-        &SnapshotMeta { last_log_id, last_membership: Membership::new(last_log_id, members.into()) },
-        fs,
-    )
+/// What a master with no state begins from, unless it is to join others.
+fn first_state(dir: &Path, found: bool) -> Result<Option<FileSystem>> {
+    let backup = dir.join(RESTORE_FILE);
+    if !backup.exists() {
+        return Ok(found.then(|| FileSystem::new(ClusterId(fastrand::u64(1..)), units::now())));
+    }
+    let (_, mut fs) = snapshot::read(&mut File::open(&backup).context(backup.display())?, &backup)?;
+    fs.declare_restore(units::now());
+    Ok(Some(fs))
 }

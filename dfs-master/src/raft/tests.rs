@@ -5,6 +5,7 @@ use tempfile::TempDir;
 
 use super::log::Log;
 use super::{Machine, Shared, Types};
+use crate::audit::Audit;
 use crate::{Config, Core};
 
 struct Fresh;
@@ -14,7 +15,8 @@ impl StoreBuilder<Types, Log, Machine, TempDir> for Fresh {
         let dir = TempDir::new().unwrap();
         let shared = Shared::new(Core::new(Config::default(), Secret::from_bytes([0; 32]), 0), dir.path());
         let log = Log::open(&dir.path().join("log")).unwrap();
-        Ok((dir, log, Machine::load(shared).unwrap()))
+        let audit = Audit::open(&dir.path().join("audit")).unwrap();
+        Ok((dir, log, Machine::load(shared, 0, audit).unwrap()))
     }
 }
 

@@ -48,7 +48,7 @@ impl Replicas {
             let (readable, health) = (standing.readable(), &mut census.health);
             let findings = [
                 (readable == 0, &mut health.missing, Ailment::Missing),
-                (standing.damaged || was_damaged, &mut health.corrupt, Ailment::Corrupt),
+                (!standing.damaged.is_empty() || was_damaged, &mut health.corrupt, Ailment::Corrupt),
                 (
                     (1..chunk.replication.into()).contains(&readable),
                     &mut health.under_replicated,
@@ -150,9 +150,9 @@ impl Replicas {
         self.work.iter_mut().for_each(|work| work.verify = resume);
     }
 
-    fn order_verify(&mut self, slot: Slot, chunk: ChunkId) {
+    pub(super) fn order_verify(&mut self, slot: Slot, chunk: ChunkId) {
         let server = &mut self.servers[usize::from(slot)];
-        // The end of a copy and of a verification are reported alike, so a chunk has one of them at a time.
+        // Its end would be taken for that of the copy.
         let free =
             server.alive && server.verifying.len() < MAX_VERIFYING && !server.incoming.contains_key(&chunk);
         if free && server.verifying.insert(chunk) {

@@ -82,7 +82,7 @@ impl Replicas {
             Event::Written(written) => {
                 for node in &written.replicas {
                     if let Some(&slot) = self.slots.get(node) {
-                        self.note_commit(slot, written.chunk, written.length as u32);
+                        self.note_commit(slot, written.chunk, written.length as u32, now);
                     }
                 }
                 self.examine(fs, written.chunk, now);

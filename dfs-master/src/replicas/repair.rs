@@ -5,7 +5,7 @@
 //! the queue holds no decision that could go stale. Draining, spreading over racks and rebalancing are all
 //! one more copy, after which the ordinary trimming removes the replica that is least wanted.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 
 use proto::ChunkId;
 use proto::admin::Mode;
@@ -25,6 +25,8 @@ const MAX_COPY_BYTES: u64 = 256 * MIB;
 const COPY_TIMEOUT: Millis = 120_000;
 /// The pause before a failed copy is tried again.
 const RETRY_PAUSE: Millis = 1_000;
+/// The same for a copy from damaged replicas, which fails for good if they are damaged in the same block.
+const MEND_PAUSE: Millis = 10 * 60 * 1000;
 /// Chunks that one step of a pass, or of planning, looks at: a few milliseconds' work.
 pub(super) const STEP: usize = 5_000;
 /// Chunks that planning passes over, for want of an idle server, before it gives up for now.
@@ -41,6 +43,8 @@ pub struct Work {
     /// Chunks to examine again, by when.
     later: BTreeSet<(Millis, ChunkId)>,
     to_seal: BTreeSet<ChunkId>,
+    /// Replicas and lengths that writers have claimed, by when their servers should have reported them.
+    pub(super) claims: VecDeque<(Millis, ChunkId, Slot, u32)>,
     /// How many servers had been away for too long at the last look.
     overdue: usize,
     /// The second in which copies were last checked for being late.
@@ -61,7 +65,8 @@ pub(super) struct Standing {
     pub leaving: Vec<Slot>,
     /// Damaged or short, on live servers.
     pub spoilt: Vec<Slot>,
-    pub damaged: bool,
+    /// Those of them that failed their checksums. Their other blocks can still be read.
+    pub damaged: Vec<Slot>,
     /// Current, on servers that are expected back.
     away: usize,
 }
@@ -88,6 +93,7 @@ impl Replicas {
     /// Does a bounded step of background work. Returns chunks that must be sealed before they are copied.
     pub fn step(&mut self, fs: &FileSystem, now: Millis) -> Vec<ChunkId> {
         self.review(fs, now);
+        self.check_claims(now);
         self.continue_pass(fs, now);
         self.plan(fs, now);
         self.continue_verify(fs);
@@ -140,21 +146,24 @@ impl Replicas {
 
     pub(super) fn note_finished(&mut self, fs: &FileSystem, slot: Slot, chunk: ChunkId, now: Millis) {
         let server = &mut self.servers[usize::from(slot)];
-        if server.verifying.remove(&chunk) || !server.end_copy(chunk) {
+        server.verifying.remove(&chunk);
+        if !server.end_copy(chunk) {
             return;
         }
         let committed = fs.chunk(chunk).map_or(0, |chunk| chunk.length);
         if self.replicas_of(chunk).any(|(replica, _)| replica.slot == slot && replica.holds(committed)) {
             self.examine(fs, chunk, now);
-        } else if let Some(work) = &mut self.work {
-            work.later.insert((now + RETRY_PAUSE, chunk));
+        } else {
+            let has_source = self.replicas_of(chunk).any(|(replica, _)| replica.holds(committed));
+            let pause = if has_source { RETRY_PAUSE } else { MEND_PAUSE };
+            self.work.iter_mut().for_each(|work| _ = work.later.insert((now + pause, chunk)));
         }
     }
 
     pub(super) fn standing(&self, id: ChunkId, chunk: &Chunk, now: Millis) -> Standing {
         let mut standing = Standing::default();
         for (replica, server) in self.replicas_of(id).filter(|(_, server)| !server.condemned.contains(&id)) {
-            standing.damaged |= server.alive && replica.condition == Condition::Damaged;
+            standing.damaged.extend((server.alive && replica.condition == Condition::Damaged).then_some(replica.slot));
             match (server.alive, replica.holds(chunk.length)) {
                 (true, true) if server.mode == Mode::Draining => standing.leaving.push(replica.slot),
                 (true, true) => standing.kept.push(replica.slot),
@@ -178,7 +187,8 @@ impl Replicas {
         let Standing { kept, leaving, spoilt, away, .. } = standing;
         let wanted = usize::from(chunk.replication);
         if standing.readable() == 0 {
-            None
+            // Between them, damaged replicas may still hold every block.
+            (standing.damaged.len() > 1).then_some(Need::Copies(1))
         } else if kept.len() < wanted {
             // A server that this master has never heard from may hold the copies that seem to be lacking.
             let unheard =
@@ -258,11 +268,11 @@ impl Replicas {
     }
 
     fn order_copy(&mut self, target: Slot, id: ChunkId, chunk: &Chunk, standing: &Standing, now: Millis) {
-        let holders = standing.kept.iter().chain(&standing.leaving);
-        let mut sources: Vec<_> = holders.map(|slot| self.server(*slot).server.clone()).collect();
-        self.random.shuffle(&mut sources);
+        let mut good = [&standing.kept[..], &standing.leaving].concat();
+        self.random.shuffle(&mut good);
+        good.sort_by_key(|source| self.on_rack_of(target, &[*source]) == 0);
+        let sources = good.iter().chain(&standing.damaged).map(|slot| self.server(*slot).server.clone()).collect();
         let server = &mut self.servers[usize::from(target)];
-        sources.sort_by_key(|source| source.rack != server.server.rack);
         // The grant is signed when the order is sent.
         let extent = Extent { chunk: id, length: chunk.length.into(), grant: Default::default() };
         server.outbox.push_back(Order::Copy { extent, sources });

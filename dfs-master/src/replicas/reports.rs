@@ -8,6 +8,7 @@ use proto::{ChunkId, Error, Result};
 
 use super::chunkserver::Report;
 use super::holders::{Condition, Holders, Replica};
+use super::repair::Work;
 use super::{Replicas, SILENT_AFTER, Slot};
 use crate::fs::FileSystem;
 
@@ -32,7 +33,7 @@ impl Replicas {
             let reason = format!("the chunkserver at {} has it too", server.server.address);
             return Err(Error::invalid(format!("node name `{}'", beat.server.node), reason));
         }
-        if !restarted && beat.sequence < server.sequence {
+        if !restarted && beat.attempt <= server.attempt {
             return Err(Error::invalid("heartbeat", "a later one has overtaken it"));
         }
         let repeated = !restarted && beat.sequence == server.sequence;
@@ -41,12 +42,16 @@ impl Replicas {
             server.server = Arc::new(beat.server.clone());
             server.drop_orders();
             server.ask_for_report(now);
-            // Its first report is good enough: a new process carries out no earlier leader's orders.
-            server.report = if beat.sequence == 0 { Report::Asked } else { Report::Needed };
+            // A new process has carried out no earlier leader's orders, so its first report will do. But if
+            // another has been heard from, this beat could be a late one from a process that is gone.
+            if beat.sequence == 0 && server.previous_incarnation.is_none() {
+                server.report = Report::Asked;
+            }
         }
         let had_room = server.space.available >= self.chunk_size;
         self.wants_pass |= !server.alive || (!had_room && beat.space.available >= self.chunk_size);
-        (server.alive, server.expected, server.heard, server.sequence) = (true, false, now, beat.sequence);
+        (server.alive, server.expected, server.heard) = (true, false, now);
+        (server.sequence, server.attempt) = (beat.sequence, beat.attempt);
         (server.space, server.load, server.placed) = (beat.space, beat.load, server.placed / 2);
         server.failed_disks.clone_from(&beat.failed_disks);
         if server.report == Report::Asked && beat.slice.is_some_and(|slice| slice.first) {
@@ -134,12 +139,24 @@ impl Replicas {
         }
     }
 
-    pub(super) fn note_commit(&mut self, slot: Slot, chunk: ChunkId, length: u32) {
+    pub(super) fn note_commit(&mut self, slot: Slot, chunk: ChunkId, length: u32, now: Millis) {
         let epoch = self.server(slot).epoch;
         let old =
             self.holders.get(chunk.0).and_then(|holders| holders.get(slot)).filter(|old| old.epoch == epoch);
         if old.is_none_or(|old| old.length < length && old.condition != Condition::Damaged) {
             self.set_replica(slot, chunk, Some((length, Condition::Claimed)));
+            self.work.iter_mut().for_each(|work| work.claims.push_back((now + SILENT_AFTER, chunk, slot, length)));
+        }
+    }
+
+    /// Asks after replicas that their servers have not confirmed. One may have been lost before its commit.
+    pub(super) fn check_claims(&mut self, now: Millis) {
+        let due = |work: &mut Work| work.claims.pop_front_if(|(deadline, ..)| *deadline <= now);
+        while let Some((_, chunk, slot, length)) = self.work.as_mut().and_then(due) {
+            let replica = self.holders.get(chunk.0).and_then(|holders| holders.get(slot));
+            if replica.is_some_and(|replica| replica.condition == Condition::Claimed && replica.length == length) {
+                self.order_verify(slot, chunk);
+            }
         }
     }
 

@@ -95,7 +95,7 @@ impl Master {
     /// Logs an operator's command.
     async fn decree(&self, caller: &Claims, command: Command) -> Result<()> {
         self.direct(caller, |_, _| Ok(()))?;
-        self.group.propose(command).await.map(drop)
+        self.group.propose_for(Some(caller.user.clone()), command).await.map(drop)
     }
 
     async fn census(&self, caller: &Claims, verified: bool) -> Result<Census> {

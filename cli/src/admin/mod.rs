@@ -1,0 +1,95 @@
+//! `dfs admin` and `dfs fsck`: looking after servers, metadata and users.
+
+pub mod fsck;
+mod metadata;
+mod servers;
+mod users;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use proto::admin::{AcceptMetadata, Mode, RemoveChunkserver, RemoveMaster};
+use proto::namespace::{Change, Quota};
+use proto::{NodeName, Result, units};
+
+use crate::cluster::DirArg;
+use crate::connect::Cluster;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the chunkservers, with their space and replicas
+    Nodes {
+        #[arg(long)]
+        json: bool,
+    },
+    /// Move every chunk off a chunkserver, so that it can be stopped for good
+    Drain {
+        node: NodeName,
+        /// Return when it holds nothing
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Let a chunkserver be away for any length of time without its chunks being copied again
+    Maintenance { node: NodeName },
+    /// Put a chunkserver back in service after `drain` or `maintenance`
+    Resume { node: NodeName },
+    /// Forget a chunkserver that has stopped, and copy what it held at once
+    Remove { node: NodeName },
+    /// Take a master out of the group
+    RemoveMaster { node: NodeName },
+    /// Move chunks from fuller chunkservers to emptier ones
+    Rebalance {
+        /// Return when it is done
+        #[arg(long)]
+        wait: bool,
+    },
+    /// Set a directory's quota; a limit that is left out is removed
+    Quota {
+        path: String,
+        /// Files and directories, itself included
+        #[arg(long)]
+        names: Option<u64>,
+        /// Bytes, counting every replica
+        #[arg(long, value_parser = units::parse_size)]
+        space: Option<u64>,
+    },
+    /// Save the metadata to a local file
+    Backup { file: PathBuf },
+    /// Have this machine's master, stopped and with an empty directory, start from a backup
+    Restore {
+        file: PathBuf,
+        #[command(flatten)]
+        dir: DirArg,
+    },
+    /// Go on with metadata that is older than what chunkservers have seen, giving up the later changes
+    AcceptMetadata,
+    /// Add, list and revoke users
+    #[command(subcommand)]
+    User(users::Command),
+}
+
+pub async fn run(command: Command, cluster: &Cluster) -> Result<ExitCode> {
+    if let Command::Restore { file, dir } = &command {
+        return metadata::restore(file, dir).map(|()| ExitCode::SUCCESS);
+    }
+    let client = cluster.client()?;
+    let master = client.master();
+    match command {
+        Command::Nodes { json } => servers::list(master, json).await?,
+        Command::Drain { node, wait } => servers::drain(master, node, wait).await?,
+        Command::Maintenance { node } => servers::set_mode(master, node, Mode::Maintenance).await?,
+        Command::Resume { node } => servers::set_mode(master, node, Mode::InService).await?,
+        Command::Remove { node } => master.call(&RemoveChunkserver(node)).await?,
+        Command::RemoveMaster { node } => master.call(&RemoveMaster(node)).await?,
+        Command::Rebalance { wait } => servers::rebalance(master, wait).await?,
+        Command::Quota { path, names, space } => {
+            let quota = Quota { names, bytes: space };
+            client.apply(Change::SetQuota { path: client.home()?.join(&path)?, quota }).await?;
+        }
+        Command::Backup { file } => metadata::backup(master, &file).await?,
+        Command::AcceptMetadata => master.call(&AcceptMetadata).await?,
+        Command::User(command) => users::run(master, command).await?,
+        Command::Restore { .. } => unreachable!("it needs no cluster, and was handled above"),
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,122 @@
+//! The master keeps replicas whole, current and spread, and does what operators ask of it.
+
+use std::collections::BTreeSet;
+
+use tests::{Cluster, seeded_bytes, wait_until};
+
+use crate::masters::overview;
+
+const CHUNK: usize = 64 << 10;
+
+/// The nodes that hold each chunk of a file.
+fn holders(cluster: &Cluster, path: &str) -> Vec<BTreeSet<String>> {
+    let located = cluster.run(&["locate", path, "--json"]).json();
+    let nodes = |chunk: &serde_json::Value| serde_json::from_value(chunk["nodes"].clone()).unwrap();
+    located["chunks"].as_array().unwrap().iter().map(nodes).collect()
+}
+
+fn replicas(cluster: &Cluster) -> Vec<u64> {
+    overview(cluster).chunkservers.iter().map(|server| server.replicas).collect()
+}
+
+#[test]
+fn a_server_that_was_away_serves_nothing_stale_and_gives_back_what_was_removed() {
+    let cluster = Cluster::start(&["--chunk-size", "64K"]);
+    cluster.put("/log", "first\n");
+    cluster.put("/t", seeded_bytes(1, 4 * CHUNK));
+    cluster.process("chunkserver", "n1").kill();
+    cluster.feed(&["append", "-", "/log"], "second\n").ok();
+    cluster.ok(&["rm", "-skipTrash", "/t"]);
+    cluster.put("/t", "new bytes");
+    cluster.up();
+
+    let all = cluster.shell("for i in $(seq 50); do echo /log /t; done | xargs dfs cat").ok();
+    assert_eq!(all, "first\nsecond\nnew bytes".repeat(50));
+    let chunks = (holders(&cluster, "/log").len() + 1) as u64;
+    wait_until("every server to hold just the live chunks", || replicas(&cluster) == [chunks; 3]);
+    cluster.ok(&["fsck", "--verify"]);
+    for node in ["n2", "n3"] {
+        cluster.process("chunkserver", node).stop();
+    }
+    assert_eq!(cluster.cat("/log"), b"first\nsecond\n");
+    assert!(cluster.feed(&["put", "-", "/one-copy"], "x").failed().contains("needs 2 chunkservers"));
+
+    cluster.process("chunkserver", "n1").stop();
+    let fsck = cluster.run(&["fsck", "--json"]);
+    assert_eq!((fsck.code, fsck.json()["missing"].as_u64()), (Some(1), Some(chunks)));
+    assert_eq!(fsck.json()["files"][0], serde_json::json!({"path": "/log", "problem": "missing"}));
+}
+
+#[test]
+fn chunks_follow_repair_drain_rebalance_and_setrep_and_stay_on_two_racks() {
+    let cluster = Cluster::start(&["--nodes", "4", "--racks", "2", "--chunk-size", "64K", "--repair-after", "0s"]);
+    let bytes = seeded_bytes(2, 16 * CHUNK);
+    cluster.put("/f", &bytes);
+    let racks: Vec<_> = overview(&cluster).chunkservers.into_iter().map(|one| one.server).collect();
+    let settles_at = |copies: usize, without: &str| {
+        wait_until("the replicas to settle", || {
+            holders(&cluster, "/f").iter().all(|nodes| {
+                let racks = racks.iter().filter(|server| nodes.contains(&*server.node)).map(|server| &server.rack);
+                nodes.len() == copies && !nodes.contains(without) && racks.collect::<BTreeSet<_>>().len() == 2
+            })
+        });
+    };
+    settles_at(3, "");
+
+    cluster.process("chunkserver", "n4").stop();
+    settles_at(3, "n4");
+    cluster.up();
+    cluster.ok(&["setrep", "2", "/f"]);
+    settles_at(2, "");
+
+    cluster.ok(&["admin", "drain", "n1", "--wait"]);
+    settles_at(2, "n1");
+    assert!(cluster.fails(&["admin", "remove", "n1"]).contains("it is running"));
+    cluster.ok(&["admin", "resume", "n1"]);
+    cluster.ok(&["admin", "rebalance", "--wait"]);
+    settles_at(2, "");
+    assert!(replicas(&cluster)[0] >= 6, "{:?}", replicas(&cluster));
+
+    cluster.ok(&["admin", "maintenance", "n2"]);
+    cluster.process("chunkserver", "n2").stop();
+    cluster.ok(&["admin", "remove", "n2"]);
+    settles_at(2, "n2");
+    assert_eq!((replicas(&cluster).len(), cluster.cat("/f")), (3, bytes));
+}
+
+#[test]
+fn users_are_kept_apart_audited_and_revoked() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    let [ann, bob] = ["ann", "bob"].map(|name| cluster.ok(&["admin", "user", "add", name]));
+    let master = cluster.process("dfs-master", "m1");
+    let run_as = |token: &str, args: &[&str]| {
+        tests::Run::of(cluster.command(args).env("DFS_CLUSTER", &master.address).env("DFS_TOKEN", token), b"hers")
+    };
+    run_as(&ann, &["put", "-", "notes"]).ok();
+    assert_eq!(run_as(&ann, &["cat", "/user/ann/notes"]).ok(), "hers");
+    for args in [&["cat", "/user/ann/notes"], &["mkdir", "/top"]] {
+        assert!(run_as(&bob, args).failed().contains("Permission denied"));
+    }
+    assert!(run_as(&bob, &["admin", "user", "add", "eve"]).failed().contains("permission denied"));
+    cluster.ok(&["admin", "quota", "/user/ann", "--space", "6"]);
+    assert!(run_as(&ann, &["put", "-", "more"]).failed().contains("Quota exceeded"));
+
+    cluster.ok(&["admin", "user", "revoke", "ann"]);
+    assert!(run_as(&ann, &["ls", "/"]).failed().contains("revoked"));
+    let renewed = cluster.ok(&["admin", "user", "add", "ann"]);
+    assert!(run_as(&ann, &["ls", "/"]).failed().contains("revoked"));
+    assert_eq!(run_as(&renewed, &["cat", "notes"]).ok(), "hers");
+
+    master.kill();
+    cluster.up();
+    cluster.ok(&["mkdir", "/last"]);
+    let audit = || cluster.shell(&format!("cat '{}'/audit/*", master.dir.display())).ok();
+    wait_until("the audit log", || audit().contains("/last"));
+    for line in [
+        r#""user":"ann","action":"create","target":"/user/ann/notes"}"#,
+        r#""user":"bob","action":"mkdir","target":"/top","refused":"#,
+        r#""action":"revoke-user","target":"ann"}"#,
+    ] {
+        assert_eq!(audit().matches(line).count(), 1, "{line} in {}", audit());
+    }
+}
