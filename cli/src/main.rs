@@ -1,7 +1,7 @@
 //! The `dfs` command: parses arguments, and hands each command to its module.
 
-mod builtin;
 mod admin;
+mod builtin;
 mod cluster;
 mod connect;
 mod fs;

@@ -48,7 +48,8 @@ impl Audit {
         durable::create_dir(dir)?;
         let recorded = last_recorded(dir).context(dir.display())?;
         let files = RollingFileAppender::builder().rotation(Rotation::DAILY).max_log_files(KEPT_DAYS);
-        let files = files.filename_suffix("jsonl").build(dir).map_err(io::Error::other).context(dir.display())?;
+        let files =
+            files.filename_suffix("jsonl").build(dir).map_err(io::Error::other).context(dir.display())?;
         let (queue, entries) = mpsc::channel(MAX_QUEUED);
         let thread = std::thread::Builder::new().name("audit".to_owned());
         thread.spawn(move || write_all(BufWriter::new(files), entries)).context(dir.display())?;
@@ -92,15 +93,32 @@ fn write_all(mut file: impl Write, mut entries: mpsc::Receiver<(u64, Bytes, Opti
     }
 }
 
-fn write_entry(file: &mut impl Write, entry: u64, proposal: &Proposal, refused: Option<&str>) -> io::Result<()> {
+fn write_entry(
+    file: &mut impl Write,
+    entry: u64,
+    proposal: &Proposal,
+    refused: Option<&str>,
+) -> io::Result<()> {
     let time = jiff::Timestamp::from_millisecond(proposal.now as i64).unwrap_or_default();
     let mut write = |user: &str, (action, target, detail)| {
-        let mut line = serde_json::to_vec(&Line { time: time.to_string(), entry, user, action, target, detail, refused })?;
+        let mut line = serde_json::to_vec(&Line {
+            time: time.to_string(),
+            entry,
+            user,
+            action,
+            target,
+            detail,
+            refused,
+        })?;
         line.push(b'\n');
         file.write_all(&line)
     };
     let Command::Batch(admitted) = &proposal.command else {
-        return proposal.operator.as_deref().zip(describe_command(&proposal.command)).map_or(Ok(()), |(user, what)| write(user, what));
+        return proposal
+            .operator
+            .as_deref()
+            .zip(describe_command(&proposal.command))
+            .map_or(Ok(()), |(user, what)| write(user, what));
     };
     let mut user = &admitted.caller.user;
     for change in &admitted.batch.changes {
@@ -132,7 +150,9 @@ fn describe_change(change: &Change) -> Option<Description<'_>> {
         Change::MakeDir { path, .. } => ("mkdir", path, None),
         Change::Rename { from, to, .. } => ("rename", from, Some(to.to_string())),
         Change::Remove { path, to_trash, .. } => (if *to_trash { "trash" } else { "remove" }, path, None),
-        Change::Copy { from, to, read_only, .. } => (if *read_only { "snapshot" } else { "copy" }, from, Some(to.to_string())),
+        Change::Copy { from, to, read_only, .. } => {
+            (if *read_only { "snapshot" } else { "copy" }, from, Some(to.to_string()))
+        }
         Change::Concat { target, sources } => ("concat", target, serde_json::to_string(sources).ok()),
         Change::Truncate { path, length } => ("truncate", path, Some(length.to_string())),
         Change::Set { path, properties } => ("set", path, serde_json::to_string(properties).ok()),

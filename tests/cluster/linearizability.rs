@@ -50,7 +50,9 @@ impl Operation {
         let path = |name: usize| DfsPath::root().join(&name.to_string()).unwrap();
         let fault = |error: proto::Error| error.path_fault().unwrap_or_else(|| panic!("{self:?}: {error}"));
         let change = match self {
-            Self::Stat(name) => return client.stat(&path(name)).await.map(|file| Some(file.modified)).map_err(fault),
+            Self::Stat(name) => {
+                return client.stat(&path(name)).await.map(|file| Some(file.modified)).map_err(fault);
+            }
             Self::Create(name, stamp) => Change::Create {
                 path: path(name),
                 content: Vec::new(),
@@ -58,8 +60,12 @@ impl Operation {
                 existing: Existing::Refuse,
                 parents: false,
             },
-            Self::Rename(from, to) => Change::Rename { from: path(from), to: path(to), existing: Existing::Replace },
-            Self::Remove(name) => Change::Remove { path: path(name), recursive: false, to_trash: false, missing_ok: false },
+            Self::Rename(from, to) => {
+                Change::Rename { from: path(from), to: path(to), existing: Existing::Replace }
+            }
+            Self::Remove(name) => {
+                Change::Remove { path: path(name), recursive: false, to_trash: false, missing_ok: false }
+            }
         };
         client.apply(change).await.map(|()| None).map_err(fault)
     }
@@ -70,7 +76,13 @@ fn is_linearizable(histories: &[Vec<Event>]) -> bool {
     let mut open = vec![(vec![0; histories.len()], Files::default())];
     let mut seen = HashSet::new();
     while let Some((places, files)) = open.pop() {
-        let next = || histories.iter().zip(&places).enumerate().filter_map(|(client, (all, at))| Some((client, all.get(*at)?)));
+        let next = || {
+            histories
+                .iter()
+                .zip(&places)
+                .enumerate()
+                .filter_map(|(client, (all, at))| Some((client, all.get(*at)?)))
+        };
         let Some(first_end) = next().map(|(_, event)| event.ended).min() else { return true };
         for (client, event) in next().filter(|(_, event)| event.began <= first_end) {
             let (mut places, mut files) = (places.clone(), files);
@@ -87,9 +99,19 @@ fn is_linearizable(histories: &[Vec<Event>]) -> bool {
 fn the_checker_refuses_a_stale_read_and_accepts_a_concurrent_one() {
     let start = Instant::now();
     let event = |operation, answer, began, ended| {
-        vec![Event { operation, answer, began: start + Duration::from_secs(began), ended: start + Duration::from_secs(ended) }]
+        vec![Event {
+            operation,
+            answer,
+            began: start + Duration::from_secs(began),
+            ended: start + Duration::from_secs(ended),
+        }]
     };
-    let read_at = |at| [event(Operation::Create(0, 7), Ok(None), 0, 2), event(Operation::Stat(0), Err(PathFault::NotFound), at, 4)];
+    let read_at = |at| {
+        [
+            event(Operation::Create(0, 7), Ok(None), 0, 2),
+            event(Operation::Stat(0), Err(PathFault::NotFound), at, 4),
+        ]
+    };
     assert!(is_linearizable(&read_at(1)));
     assert!(!is_linearizable(&read_at(3)));
 }
@@ -107,7 +129,8 @@ fn histories_are_linearizable_while_leaders_are_killed_and_stalled() {
     let cluster = Cluster::start(&["--nodes", "1", "--masters", "3"]);
     let (done, stopped) = (AtomicUsize::new(0), AtomicBool::new(false));
     let work = async |seed: u64| {
-        let (client, mut random, mut history) = (cluster.client(), fastrand::Rng::with_seed(seed), Vec::new());
+        let (client, mut random, mut history) =
+            (cluster.client(), fastrand::Rng::with_seed(seed), Vec::new());
         while !stopped.load(Ordering::Relaxed) {
             let name = random.usize(..NAMES);
             let operation = match random.u8(..6) {

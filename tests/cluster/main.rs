@@ -4,11 +4,11 @@
 mod access;
 mod data;
 mod lifecycle;
+mod linearizability;
+mod masters;
+mod repair;
 mod shell;
 mod streaming;
 mod sync;
 mod transfers;
 mod webhdfs;
-mod linearizability;
-mod masters;
-mod repair;

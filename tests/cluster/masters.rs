@@ -41,7 +41,8 @@ fn one_master_grows_into_three_that_replace_a_wiped_member_and_serve_no_stale_re
     deposed.pause();
     cluster.ok(&["mv", "/b", "/c"]);
     let stale = block_on(async {
-        let (client, address, stat) = (cluster.client(), deposed.address.parse().unwrap(), Stat("/b".parse().unwrap()));
+        let (client, address, stat) =
+            (cluster.client(), deposed.address.parse().unwrap(), Stat("/b".parse().unwrap()));
         let wake = async {
             tokio::task::yield_now().await;
             deposed.resume();
@@ -70,8 +71,11 @@ fn a_change_that_cannot_be_logged_is_refused() {
         let nothing = Rlimit { current: Some(0), maximum: Some(0) };
         prlimit(Pid::from_raw(master.pid.unwrap()), Resource::Fsize, nothing).unwrap();
         let path = "/refused".parse().unwrap();
-        let changes = vec![proto::namespace::Change::MakeDir { path, properties: Default::default(), parents: false }];
-        impatient.call(&proto::master::Batch { session, sequence: 0, oldest_pending: 0, fence: None, changes }).await
+        let changes =
+            vec![proto::namespace::Change::MakeDir { path, properties: Default::default(), parents: false }];
+        impatient
+            .call(&proto::master::Batch { session, sequence: 0, oldest_pending: 0, fence: None, changes })
+            .await
     });
     assert!(refused.is_err());
     wait_until("the master to stop", || !cluster.process("dfs-master", "m1").alive);
@@ -106,7 +110,9 @@ fn empty_foreign_and_outdated_masters_destroy_nothing() {
 
     let mut give_up = start_anyway();
     let address = master().address.parse().unwrap();
-    let role = wait_for("an answer", || block_on(cluster.client().transport().call(&address, &proto::admin::GetRole)).ok());
+    let role = wait_for("an answer", || {
+        block_on(cluster.client().transport().call(&address, &proto::admin::GetRole)).ok()
+    });
     assert!(!role.leader && !role.joined);
     give_up();
     master().kill();

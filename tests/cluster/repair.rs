@@ -49,14 +49,16 @@ fn a_server_that_was_away_serves_nothing_stale_and_gives_back_what_was_removed()
 
 #[test]
 fn chunks_follow_repair_drain_rebalance_and_setrep_and_stay_on_two_racks() {
-    let cluster = Cluster::start(&["--nodes", "4", "--racks", "2", "--chunk-size", "64K", "--repair-after", "0s"]);
+    let cluster =
+        Cluster::start(&["--nodes", "4", "--racks", "2", "--chunk-size", "64K", "--repair-after", "0s"]);
     let bytes = seeded_bytes(2, 16 * CHUNK);
     cluster.put("/f", &bytes);
     let racks: Vec<_> = overview(&cluster).chunkservers.into_iter().map(|one| one.server).collect();
     let settles_at = |copies: usize, without: &str| {
         wait_until("the replicas to settle", || {
             holders(&cluster, "/f").iter().all(|nodes| {
-                let racks = racks.iter().filter(|server| nodes.contains(&*server.node)).map(|server| &server.rack);
+                let racks =
+                    racks.iter().filter(|server| nodes.contains(&*server.node)).map(|server| &server.rack);
                 nodes.len() == copies && !nodes.contains(without) && racks.collect::<BTreeSet<_>>().len() == 2
             })
         });
@@ -90,7 +92,10 @@ fn users_are_kept_apart_audited_and_revoked() {
     let [ann, bob] = ["ann", "bob"].map(|name| cluster.ok(&["admin", "user", "add", name]));
     let master = cluster.process("dfs-master", "m1");
     let run_as = |token: &str, args: &[&str]| {
-        tests::Run::of(cluster.command(args).env("DFS_CLUSTER", &master.address).env("DFS_TOKEN", token), b"hers")
+        tests::Run::of(
+            cluster.command(args).env("DFS_CLUSTER", &master.address).env("DFS_TOKEN", token),
+            b"hers",
+        )
     };
     run_as(&ann, &["put", "-", "notes"]).ok();
     assert_eq!(run_as(&ann, &["cat", "/user/ann/notes"]).ok(), "hers");

@@ -39,7 +39,9 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
             note!("Only the {MAX_NAMED_FILES} worst files are named.");
         }
         let verdict = if healthy { "Healthy" } else { "Not healthy" };
-        say!("{verdict}: {chunks} chunks, {under_replicated} under-replicated, {missing} missing, {corrupt} corrupt.")?;
+        say!(
+            "{verdict}: {chunks} chunks, {under_replicated} under-replicated, {missing} missing, {corrupt} corrupt."
+        )?;
     }
     Ok(if healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }

@@ -34,8 +34,16 @@ pub async fn list(master: &Leader, json: bool) -> Result<()> {
             (Mode::Draining, true) if one.replicas == 0 => "drained",
             (Mode::Draining, true) => "draining",
         };
-        let [used, available] = [one.space.used, one.space.available].map(|bytes| HumanBytes(bytes).to_string());
-        [one.server.node.to_string(), one.server.rack.clone(), state.to_owned(), one.replicas.to_string(), used, available]
+        let [used, available] =
+            [one.space.used, one.space.available].map(|bytes| HumanBytes(bytes).to_string());
+        [
+            one.server.node.to_string(),
+            one.server.rack.clone(),
+            state.to_owned(),
+            one.replicas.to_string(),
+            used,
+            available,
+        ]
     };
     output::table(["NODE", "RACK", "STATE", "REPLICAS", "USED", "AVAILABLE"], servers.iter().map(row))
 }
@@ -63,10 +71,15 @@ pub async fn rebalance(master: &Leader, wait: bool) -> Result<()> {
         return Ok(());
     }
     let left = |overview: &Overview| u64::from(overview.rebalancing) + overview.copying;
-    wait_for_none(master, left, || Error::invalid("rebalance", "it makes no progress; see `dfs status`")).await
+    wait_for_none(master, left, || Error::invalid("rebalance", "it makes no progress; see `dfs status`"))
+        .await
 }
 
-async fn wait_for_none(master: &Leader, left: impl Fn(&Overview) -> u64, stuck: impl FnOnce() -> Error) -> Result<()> {
+async fn wait_for_none(
+    master: &Leader,
+    left: impl Fn(&Overview) -> u64,
+    stuck: impl FnOnce() -> Error,
+) -> Result<()> {
     let (mut last, mut idle_looks) = (0, 0);
     while idle_looks < MAX_IDLE_LOOKS {
         let overview = master.call(&GetOverview).await?;

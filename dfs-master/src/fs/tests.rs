@@ -67,7 +67,8 @@ impl Rig {
         let mut rig = Self { fs: FileSystem::new(ClusterId(1), 0), index: 0, freed: Vec::new() };
         rig.command(Command::Lead { reign: 7 }).unwrap();
         for user in ["root", "ann", "bob"] {
-            rig.command(Command::OpenSession { id: session(user), user: user.into(), ttl: Duration::MAX }).unwrap();
+            rig.command(Command::OpenSession { id: session(user), user: user.into(), ttl: Duration::MAX })
+                .unwrap();
         }
         for name in ["ann", "bob"] {
             let user = User { name: name.into(), groups: Vec::new(), admin: false, since: 0, revoked: false };
@@ -80,13 +81,26 @@ impl Rig {
         self.index += 1;
         let proposal = Proposal { now: self.index, operator: None, command };
         let (reply, events) = self.fs.apply(Position { term: 1, index: self.index }, proposal);
-        self.freed.extend(events.iter().filter_map(|event| if let Event::Freed(id) = event { Some(id) } else { None }));
+        self.freed.extend(
+            events.iter().filter_map(|event| if let Event::Freed(id) = event { Some(id) } else { None }),
+        );
         reply
     }
 
-    fn numbered(&mut self, user: &str, sequence: u64, oldest_pending: u64, changes: Vec<Change>) -> Result<Vec<Done>> {
+    fn numbered(
+        &mut self,
+        user: &str,
+        sequence: u64,
+        oldest_pending: u64,
+        changes: Vec<Change>,
+    ) -> Result<Vec<Done>> {
         let batch = Batch { session: session(user), sequence, oldest_pending, fence: None, changes };
-        self.command(Command::Batch(Box::new(Admitted { caller: claims(user), batch, rules: RULES, refusal: None })))
+        self.command(Command::Batch(Box::new(Admitted {
+            caller: claims(user),
+            batch,
+            rules: RULES,
+            refusal: None,
+        })))
     }
 
     fn batch(&mut self, user: &str, changes: impl Into<Vec<Change>>) -> Result<Vec<Done>> {
@@ -102,7 +116,10 @@ impl Rig {
     }
 
     fn allocate(&mut self, user: &str) -> ChunkId {
-        match self.batch(user, [Change::Allocate { count: 1, replication: 3, near: None, avoid: Vec::new() }]).unwrap()[0] {
+        match self
+            .batch(user, [Change::Allocate { count: 1, replication: 3, near: None, avoid: Vec::new() }])
+            .unwrap()[0]
+        {
             Done::Allocated { first } => first,
             _ => unreachable!(),
         }
@@ -127,7 +144,8 @@ impl Rig {
     }
 
     fn list(&self, at: &str, recursive: bool, limit: u32) -> Vec<String> {
-        let (mut list, mut all) = (List { path: path(at), recursive, with_extents: false, after: None, limit }, Vec::new());
+        let (mut list, mut all) =
+            (List { path: path(at), recursive, with_extents: false, after: None, limit }, Vec::new());
         loop {
             let page = self.fs.list(&claims("root"), &list).unwrap();
             all.extend(page.entries.iter().map(|entry| entry.path.to_string()));
@@ -158,18 +176,27 @@ impl Rig {
 fn random_batches_apply_whole_or_not_at_all_and_leak_nothing() {
     for seed in 0..20 {
         let (mut rig, mut random) = (Rig::new(), fastrand::Rng::with_seed(seed));
-        let tables = |fs: &FileSystem| rpc::encode(&(&fs.inodes, &fs.directories, &fs.chunks, &fs.trash, &fs.leases));
+        let tables =
+            |fs: &FileSystem| rpc::encode(&(&fs.inodes, &fs.directories, &fs.chunks, &fs.trash, &fs.leases));
         let mut failures = 0;
         for _ in 0..150 {
             let mut changes = Vec::new();
             for _ in 0..random.usize(1..4) {
-                let mut pick = || (0..random.usize(1..4)).fold("/t".to_owned(), |at, _| format!("{at}/{}", random.u8(..3)));
+                let mut pick = || {
+                    (0..random.usize(1..4)).fold("/t".to_owned(), |at, _| format!("{at}/{}", random.u8(..3)))
+                };
                 let (a, b) = (pick(), pick());
                 changes.push(match random.u8(..11) {
-                    0..=2 => create(&a, vec![Content::Written(written(rig.allocate("root"), random.u64(..100)))]),
+                    0..=2 => {
+                        create(&a, vec![Content::Written(written(rig.allocate("root"), random.u64(..100)))])
+                    }
                     3 => mkdir(&a),
                     4 => remove(&a, random.bool()),
-                    5 => rename(&a, &b, [Existing::Refuse, Existing::Replace, Existing::ReplaceTree][random.usize(..3)]),
+                    5 => rename(
+                        &a,
+                        &b,
+                        [Existing::Refuse, Existing::Replace, Existing::ReplaceTree][random.usize(..3)],
+                    ),
                     6 => copy(&a, &b, random.u8(..4) == 0),
                     7 => Change::Concat { target: path(&a), sources: vec![path(&b)] },
                     8 => Change::Truncate { path: path(&a), length: random.u64(..50) },
@@ -221,7 +248,8 @@ fn a_chunk_is_reopened_only_by_its_own_file_after_a_clean_release() {
     let (lease, tail) = rig.acquire("/log");
     assert_eq!(tail, Some(chunk));
     assert_eq!(rig.batch("root", [extend(lease, 9, written(chunk, 20))]), Err(Error::LeaseLost));
-    rig.batch("root", [extend(lease, 10, written(chunk, 20)), Change::Release { lease, clean: true }]).unwrap();
+    rig.batch("root", [extend(lease, 10, written(chunk, 20)), Change::Release { lease, clean: true }])
+        .unwrap();
     assert_eq!((rig.length("/log"), rig.length("/copy")), (20, 10));
 
     let (zombie, tail) = rig.acquire("/log");

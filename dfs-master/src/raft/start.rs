@@ -49,7 +49,9 @@ pub fn restore(dir: &Path, backup: &Path) -> Result<()> {
 impl Group {
     pub async fn start(host: Host, shared: Arc<Shared>, found: bool) -> Result<Self> {
         let (dir, place) = (&host.dir, host.dir.join(LOG_DIR));
-        let lost = |part| Error::damaged(dir.display(), format_args!("its {part} is gone; move the directory aside"));
+        let lost = |part| {
+            Error::damaged(dir.display(), format_args!("its {part} is gone; move the directory aside"))
+        };
         let is_new = !shared.snapshots.path().try_exists().context(dir.display())?;
         let me = member_id(dir, is_new)?;
         let mut log = Log::open(&place).context(place.display())?;

@@ -163,7 +163,9 @@ impl Replicas {
     pub(super) fn standing(&self, id: ChunkId, chunk: &Chunk, now: Millis) -> Standing {
         let mut standing = Standing::default();
         for (replica, server) in self.replicas_of(id).filter(|(_, server)| !server.condemned.contains(&id)) {
-            standing.damaged.extend((server.alive && replica.condition == Condition::Damaged).then_some(replica.slot));
+            standing
+                .damaged
+                .extend((server.alive && replica.condition == Condition::Damaged).then_some(replica.slot));
             match (server.alive, replica.holds(chunk.length)) {
                 (true, true) if server.mode == Mode::Draining => standing.leaving.push(replica.slot),
                 (true, true) => standing.kept.push(replica.slot),
@@ -271,7 +273,8 @@ impl Replicas {
         let mut good = [&standing.kept[..], &standing.leaving].concat();
         self.random.shuffle(&mut good);
         good.sort_by_key(|source| self.on_rack_of(target, &[*source]) == 0);
-        let sources = good.iter().chain(&standing.damaged).map(|slot| self.server(*slot).server.clone()).collect();
+        let sources =
+            good.iter().chain(&standing.damaged).map(|slot| self.server(*slot).server.clone()).collect();
         let server = &mut self.servers[usize::from(target)];
         // The grant is signed when the order is sent.
         let extent = Extent { chunk: id, length: chunk.length.into(), grant: Default::default() };

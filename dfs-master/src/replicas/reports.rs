@@ -145,7 +145,9 @@ impl Replicas {
             self.holders.get(chunk.0).and_then(|holders| holders.get(slot)).filter(|old| old.epoch == epoch);
         if old.is_none_or(|old| old.length < length && old.condition != Condition::Damaged) {
             self.set_replica(slot, chunk, Some((length, Condition::Claimed)));
-            self.work.iter_mut().for_each(|work| work.claims.push_back((now + SILENT_AFTER, chunk, slot, length)));
+            self.work
+                .iter_mut()
+                .for_each(|work| work.claims.push_back((now + SILENT_AFTER, chunk, slot, length)));
         }
     }
 
@@ -154,7 +156,9 @@ impl Replicas {
         let due = |work: &mut Work| work.claims.pop_front_if(|(deadline, ..)| *deadline <= now);
         while let Some((_, chunk, slot, length)) = self.work.as_mut().and_then(due) {
             let replica = self.holders.get(chunk.0).and_then(|holders| holders.get(slot));
-            if replica.is_some_and(|replica| replica.condition == Condition::Claimed && replica.length == length) {
+            if replica
+                .is_some_and(|replica| replica.condition == Condition::Claimed && replica.length == length)
+            {
                 self.order_verify(slot, chunk);
             }
         }
