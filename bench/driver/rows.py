@@ -60,6 +60,12 @@ SMALL = (
     Row("read", "4 KB reads", "ops/s"),
     Row("stat", "Stat", "ops/s"),
 )
+PATTERNS = (
+    Row("random-reads", "Random 4 KB reads of one large file", "ops/s"),
+    Row("records", "Synced 100-byte records appended to one file", "ops/s"),
+    Row("listing", "Listing a million entries of one directory"),
+    Row("local", "Word count with --local", like="wordcount"),
+)
 WEBHDFS = (
     Row("webhdfs-put", "WebHDFS write", "MB/s"),
     Row("webhdfs-get", "WebHDFS read", "MB/s"),
@@ -82,6 +88,7 @@ GROUPS = {
     "wide": WIDE,
     "files": FILES,
     "small": SMALL,
+    "patterns": PATTERNS,
     "webhdfs": WEBHDFS,
     "footprint": FOOTPRINT,
     "faults": FAULTS,

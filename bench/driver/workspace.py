@@ -11,6 +11,7 @@ from .rows import INPUT_BYTES, MANY_FILES, SMALL_CLIENTS, WIDE_BYTES
 BENCH = Path(__file__).resolve().parent.parent
 CHECKOUT = BENCH.parent
 PROGRAMS = BENCH / "programs"
+DISTINCT_USERS = CHECKOUT / "examples/distinct-users"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "quern"
 CORES = len(os.sched_getaffinity(0))
 TINY_BYTES = 1000
@@ -48,7 +49,7 @@ def shell(script: str, *arguments: str | Path | int, env: dict[str, str] | None 
 def stream_commands(row: str) -> tuple[str, str]:
     """The mapper and reducer of a Streaming row, the same for every system."""
     runner, suffix = ("mawk -f", "awk") if row == "users-awk" else (f"{sys.executable} -I", "py")
-    return f"{runner} {PROGRAMS}/users_map.{suffix}", f"{runner} {PROGRAMS}/users_reduce.{suffix}"
+    return f"{runner} {DISTINCT_USERS}/map.{suffix}", f"{runner} {DISTINCT_USERS}/reduce.{suffix}"
 
 
 @dataclass(frozen=True)

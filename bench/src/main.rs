@@ -3,6 +3,7 @@
 mod digest;
 mod generate;
 mod load;
+mod patterns;
 mod pause;
 
 use std::io::{self, BufReader, BufWriter};
@@ -25,6 +26,8 @@ enum Command {
     },
     /// Does small operations from many clients, and prints the seconds that they took.
     Load(load::Load),
+    /// Works on one path of Quern, and prints the seconds that it took.
+    Pattern(patterns::Run),
     /// Writes into a directory until a line comes on stdin, and prints the longest pause in seconds.
     Pause { directory: client::DfsPath },
 }
@@ -42,6 +45,7 @@ fn main() -> Result<()> {
             println!("{digest}");
         }
         Command::Load(load) => println!("{}", load.run()?.as_secs_f64()),
+        Command::Pattern(run) => println!("{}", run.time()?.as_secs_f64()),
         Command::Pause { directory } => println!("{}", pause::longest_pause(directory)?.as_secs_f64()),
     }
     Ok(())

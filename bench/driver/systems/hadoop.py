@@ -81,7 +81,16 @@ class Hdfs(System):
                 "io.file.buffer.size": 131072,
             },
         )
-        self.configure("hdfs", {"dfs.namenode.handler.count": SMALL_CLIENTS, "dfs.namenode.accesstime.precision": 0})
+        self.configure(
+            "hdfs",
+            {
+                "dfs.namenode.handler.count": SMALL_CLIENTS,
+                "dfs.namenode.accesstime.precision": 0,
+                # Closing a file would otherwise often pause for 400 ms.
+                "dfs.client.block.write.locateFollowingBlock.initial.delay.ms": 10,
+                "dfs.client.block.write.locateFollowingBlock.retries": 12,
+            },
+        )
         server = "org.apache.hadoop.hdfs.server"
         call(*self.java(f"{server}.namenode.NameNode", "-format"))
         self.services.start("namenode", self.java("-Xmx2g", f"{server}.namenode.NameNode"))

@@ -30,7 +30,7 @@ class WarmEngine(System):
 
 class DuckDb(WarmEngine):
     name = "DuckDB"
-    rows = ("wordcount", "sort", "grep", "users", *(row.name for row in WIDE))
+    rows = ("wordcount", "sort", "grep", "users", "local", *(row.name for row in WIDE))
     module = "duckdb_jobs"
 
 

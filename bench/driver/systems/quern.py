@@ -1,17 +1,21 @@
 """Quern, timed as users run it: whole `dfs` commands against a default three-node cluster."""
 
 import functools
+import shutil
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
 
 from ..measure import processes, sampling
-from ..rows import FAULTS, ROWS, Row
+from ..rows import FAULTS, ROWS, SMALL_CLIENTS, Row
 from ..trial import Trial, idle
-from ..workspace import shell
+from ..workspace import call, shell
 from .base import System
 from .quern_cluster import Cluster, job_command, running
 from .quern_faults import Faults
 
 BUDGET_MIB = 64
+LISTED_ENTRIES = 1_000_000
 # Seconds. Only memory counts in the rows that use this, so they can afford to look often.
 CLOSE_WATCH = 0.005
 
@@ -64,6 +68,15 @@ class Quern(System):
             case "webhdfs-put" | "webhdfs-get" | "webhdfs-stat":
                 credential = f"delegation={cluster.dfs('token', 'show').strip()}"
                 yield self.webhdfs_trial(row, cluster.json("status")["webhdfs"], credential, load)
+            case "random-reads":
+                yield self.pattern(cluster.store("words"), "random-reads", self.workspace.input("words"))
+            case "records":
+                yield replace(self.pattern("/records", "records"), reset=lambda: cluster.remove("/records"))
+            case "listing":
+                yield self.listing()
+                cluster.remove("/entries")
+            case "local":
+                yield self.local(row)
             case "transfer-memory":
                 yield from self.transfer_memory(0.25)
                 yield from self.transfer_memory(1)
@@ -77,6 +90,28 @@ class Quern(System):
                     lambda: cluster.digest(row.job),
                     warm_up=True,
                 )
+
+    def pattern(self, path: str, *pattern: str | Path) -> Trial:
+        count = self.workspace.small_files
+        sizes = ("--clients", SMALL_CLIENTS, "--count", count // SMALL_CLIENTS)
+        command = (self.workspace.tool, "pattern", path, *sizes, *pattern)
+        return Trial(lambda: count / float(call(*command, env=self.cluster.env)), warm_up=True)
+
+    def listing(self) -> Trial:
+        count, env = round(LISTED_ENTRIES * self.workspace.scale), self.cluster.env
+        call(self.workspace.tool, "pattern", "/entries", "--count", count, "entries", env=env)
+        script = '[ "$("$1" ls /entries | grep -c /entry-)" = "$2" ]'
+        return Trial(lambda: shell(script, self.workspace.dfs, count, env=env))
+
+    def local(self, row: Row) -> Trial:
+        output = self.folder / "output"
+        paths = ("--input", self.workspace.input(row.input), "--output", output)
+        return Trial(
+            run=lambda: self.cluster.dfs("job", "run", row.job, "--local", *paths),
+            reset=lambda: shutil.rmtree(output, ignore_errors=True),
+            digest=lambda: self.workspace.digest(row.job, "cat", *output.glob("part-*")),
+            warm_up=True,
+        )
 
     def transfer_memory(self, share: float) -> Iterator[Trial]:
         source, copy = self.workspace.input("tera", share), self.folder / "copy"
