@@ -196,6 +196,7 @@ fn changes_and_refusals_are_answered_as_hdfs_answers_them() {
         ("PUT", "/c?op=RENAME&destination=/e&renameoptions=NONE", 403, "FileAlreadyExists"),
         ("POST", "/none?op=APPEND", 404, "FileNotFound"),
         ("POST", "/c?op=TRUNCATE&newlength=4", 400, "IllegalArgument"),
+        ("DELETE", "/?op=DELETE", 403, "PathIsNotEmptyDirectory"),
         ("DELETE", "/d?op=DELETE", 403, "PathIsNotEmptyDirectory"),
     ] {
         let answer = gateway.call(method, request, &[0; 100_000]);

@@ -1,5 +1,7 @@
 //! Operations that change the namespace. Several answer `false`, and no error, where HDFS does.
 
+use client::Listing;
+use futures_util::TryStreamExt;
 use proto::namespace::{Change, Existing, Properties};
 use proto::{DfsPath, PathFault};
 
@@ -51,6 +53,9 @@ impl Call<'_> {
     pub(super) async fn delete(&self) -> Result {
         let recursive = self.params.flag("recursive")?.unwrap_or(false);
         if self.path.is_root() {
+            if !recursive && self.client.list(&self.path, Listing::CHILDREN).try_next().await?.is_some() {
+                return Err(PathFault::NotEmpty.at(&self.path).into());
+            }
             return boolean(false);
         }
         let remove =

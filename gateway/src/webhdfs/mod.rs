@@ -16,10 +16,10 @@ mod upload;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
-use axum::http::header::{CONTENT_SECURITY_POLICY, HOST, X_CONTENT_TYPE_OPTIONS};
+use axum::http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE, HOST, USER_AGENT, X_CONTENT_TYPE_OPTIONS};
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
-use axum::http::{HeaderValue, StatusCode};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::any;
 use axum::{Json, Router};
@@ -61,7 +61,17 @@ async fn handle(State(gateway): State<Arc<Gateway>>, request: Request) -> Respon
     // A stored file opened in a browser must never run as a page of this origin.
     response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response.headers_mut().insert(CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
+    if is_json_for_java(&head.headers, response.headers()) {
+        response.headers_mut().remove(CONTENT_TYPE);
+    }
     response
+}
+
+/// Hadoop 3.5's shaded client, which Spark bundles, lacks the class with which it parses a JSON answer's
+/// content type, and crashes on one. Hadoop's client accepts JSON that states no type.
+fn is_json_for_java(request: &HeaderMap, response: &HeaderMap) -> bool {
+    request.get(USER_AGENT).is_some_and(|agent| agent.as_bytes().starts_with(b"Java/"))
+        && response.get(CONTENT_TYPE).is_some_and(|kind| kind == "application/json")
 }
 
 impl<'a> Call<'a> {
