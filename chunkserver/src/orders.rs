@@ -5,12 +5,14 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use proto::ChunkId;
 use proto::chunk::SMALL_CHUNK;
 use proto::heartbeat::Order;
 use tokio::sync::{Notify, Semaphore, mpsc};
 use tokio::task::JoinSet;
+use tokio::time::timeout;
 
 use crate::node::Node;
 use crate::repair::{Copy, Repairer};
@@ -18,6 +20,8 @@ use crate::scrub;
 
 /// Replies whose orders may wait. Past this, the master is made to send them again later.
 pub const MAX_QUEUED: usize = 64;
+/// The longest gap between compactions. Small chunks also leave their packs by growing or being replaced.
+const COMPACT_EVERY: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Work {
@@ -106,13 +110,13 @@ impl Foreman {
     }
 }
 
-/// Compacts once at the start, for what an earlier run left, and then after each round of deletes.
+/// Compacts at the start, for what an earlier run left, and then after each round of deletes.
 async fn compact(node: Arc<Node>, has_deleted: Arc<Notify>) -> Vec<Work> {
     loop {
         if let Err(error) = node.on_disk(|store| store.compact()).await {
             tracing::warn!(%error, "cannot give back the space of deleted small chunks");
         }
         node.reports.announce(&[]);
-        has_deleted.notified().await;
+        drop(timeout(COMPACT_EVERY, has_deleted.notified()).await);
     }
 }

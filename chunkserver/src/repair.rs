@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
-use proto::chunk::{Extent, ReadChunk};
-use proto::frame::{BLOCK, Frame, Frames, cut_short};
+use proto::chunk::Extent;
+use proto::fetch::Fetch;
+use proto::frame::{BLOCK, Frame};
 use proto::{Error, Result, Server, chain, units};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep_until};
@@ -38,12 +39,12 @@ pub struct Repairer {
 }
 
 /// A copy under way.
-struct Fetch<'a> {
+struct Copying<'a> {
     repairer: &'a Repairer,
     copy: Copy,
     offset: u64,
-    /// A stream from the first source, and where it ends.
-    open: Option<(Frames, u64)>,
+    /// From the first source.
+    open: Option<Box<Fetch>>,
 }
 
 impl Repairer {
@@ -61,9 +62,9 @@ impl Repairer {
         let Extent { chunk, length, .. } = copy.extent;
         let copied = async {
             let _load = self.node.begin_write()?;
-            let mut fetch = self.fetch(copy);
+            let mut copying = self.begin(copy);
             let mut draft = self.node.on_disk(move |store| store.draft(chunk, length)).await?;
-            while let Some(frame) = fetch.next().await? {
+            while let Some(frame) = copying.next().await? {
                 draft = blocking(move || draft.write(&frame).map(|()| draft)).await?;
             }
             self.node.on_disk(move |store| store.install(draft)).await
@@ -74,7 +75,7 @@ impl Repairer {
     pub async fn copy_small(&self, copies: Vec<Copy>) {
         let _turn = self.turns.acquire().await;
         let fetched =
-            stream::iter(copies).map(|copy| self.fetch(copy).whole()).buffer_unordered(SMALL_AT_ONCE);
+            stream::iter(copies).map(|copy| self.begin(copy).whole()).buffer_unordered(SMALL_AT_ONCE);
         let mut groups = fetched.chunks(SMALL_GROUP);
         while let Some(group) = groups.next().await {
             let chunks: Vec<_> = group.into_iter().filter_map(complain).collect();
@@ -82,12 +83,12 @@ impl Repairer {
         }
     }
 
-    fn fetch(&self, mut copy: Copy) -> Fetch<'_> {
+    fn begin(&self, mut copy: Copy) -> Copying<'_> {
         // The sound blocks of a damaged replica here may be the last ones.
         if self.node.store.require(copy.extent.chunk, copy.extent.length).is_ok() {
             copy.sources.push(Arc::new(self.node.host.server.clone()));
         }
-        Fetch { repairer: self, copy, offset: 0, open: None }
+        Copying { repairer: self, copy, offset: 0, open: None }
     }
 
     async fn pay_for(&self, bytes: u64) {
@@ -106,7 +107,7 @@ fn complain<T>(outcome: Result<T>) -> Option<T> {
     outcome.inspect_err(|error| tracing::warn!(%error, "a copy failed; the master will order another")).ok()
 }
 
-impl Fetch<'_> {
+impl Copying<'_> {
     async fn whole(mut self) -> Result<SmallChunk> {
         let mut whole = Frame::default();
         while let Some(frame) = self.next().await? {
@@ -140,25 +141,17 @@ impl Fetch<'_> {
     }
 
     async fn read(&mut self, source: &Server, end: u64) -> Result<Frame> {
-        let (mut frames, end) = match self.open.take() {
+        let fetch = match self.open.take() {
             Some(open) => open,
             None => {
                 // The order may have waited for longer than its grant lasts.
                 let (host, ordered) = (&self.repairer.node.host, self.copy.extent);
                 let extent = Extent { grant: host.secret.grant(ordered.scope(), units::now()), ..ordered };
-                let request = ReadChunk { extent, range: self.offset..end };
-                (Frames::new(host.transport.download(&source.address, &request).await?), end)
+                Fetch::open(&host.transport, &source.address, extent, self.offset..end).await?
             }
         };
-        let frame = frames.next(self.offset).await?;
-        if frame.is_empty() || frame.sums().end() > end {
-            return Err(cut_short());
-        }
-        if frame.sums().end() < end {
-            self.open = Some((frames, end));
-        } else {
-            frames.finish().await;
-        }
+        let (frame, rest) = fetch.next().await?;
+        self.open = rest;
         Ok(frame)
     }
 }

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::chunk::{Permit, Ping, WriteChunk};
 use crate::rpc::{Body, Transport};
-use crate::{Error, Result, Server};
+use crate::{Error, NodeName, Result, Server};
 
 /// Silence after which a server is pinged.
 const PING_AFTER: Duration = Duration::from_secs(1);
@@ -60,5 +60,15 @@ pub fn blame(server: &Server, error: Error) -> Error {
     match error {
         Error::Replica { .. } => error,
         cause => Error::Replica { node: server.node.clone(), cause: Box::new(cause) },
+    }
+}
+
+/// The server that a new chain should leave out after this failure, unless the writer itself was turned away.
+pub fn culprit(failure: &Error) -> Option<&NodeName> {
+    match failure {
+        Error::Replica { node, cause } if !matches!(**cause, Error::BadGrant | Error::LeaseLost) => {
+            Some(node)
+        }
+        _ => None,
     }
 }

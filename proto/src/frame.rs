@@ -16,7 +16,7 @@ use crc32fast::Hasher;
 use futures_util::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use crate::rpc::{Body, Incoming};
+use crate::rpc::Body;
 use crate::{Error, Result};
 
 /// Bytes under one checksum: the least that a read fetches from disk.
@@ -218,33 +218,6 @@ impl Decoder {
         let sent: Vec<u32> = (0..blocks).map(|_| self.queue.take_number()).collect();
         let frame = Frame::new(offset, self.queue.take(length));
         if frame.sums.values == sent { Ok(Some(frame)) } else { Err(mismatch(&range)) }
-    }
-}
-
-/// The frames that answer a download.
-pub struct Frames {
-    incoming: Incoming,
-    decoder: Decoder,
-}
-
-impl Frames {
-    pub fn new(incoming: Incoming) -> Self {
-        Self { incoming, decoder: Decoder::default() }
-    }
-
-    /// The next frame, which is for `offset` and must be there.
-    pub async fn next(&mut self, offset: u64) -> Result<Frame> {
-        loop {
-            if let Some(frame) = self.decoder.pop(offset)? {
-                return Ok(frame);
-            }
-            self.decoder.push(self.incoming.next().await?.ok_or_else(cut_short)?);
-        }
-    }
-
-    /// Reads the end of the stream, which frees its connection for another request.
-    pub async fn finish(mut self) {
-        drop(self.incoming.next().await);
     }
 }
 

@@ -8,6 +8,7 @@ pub mod chain;
 pub mod chunk;
 pub mod durable;
 mod error;
+pub mod fetch;
 pub mod frame;
 pub mod heartbeat;
 mod host;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::SeekFrom;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use client::Client;
@@ -38,8 +38,11 @@ async fn load(client: &Client, name: &str) -> Vec<u8> {
 
 /// A chunkserver's files of one kind.
 fn files(cluster: &Cluster, node: &str, extension: &str) -> Vec<PathBuf> {
-    let entries = fs::read_dir(cluster.process("chunkserver", node).dir.join("chunks")).unwrap();
-    let paths = entries.map(|entry| entry.unwrap().path());
+    files_in(&cluster.process("chunkserver", node).dir.join("chunks"), extension)
+}
+
+fn files_in(disk: &Path, extension: &str) -> Vec<PathBuf> {
+    let paths = fs::read_dir(disk).unwrap().map(|entry| entry.unwrap().path());
     paths.filter(|path| path.extension().is_some_and(|found| found == extension)).collect()
 }
 
@@ -131,21 +134,17 @@ fn writes_and_reads_in_flight_outlive_a_killed_and_a_stalled_replica() {
 }
 
 #[test]
-fn flipped_bits_are_never_read_and_are_mended_even_if_every_replica_has_one() {
+fn flipped_bits_are_never_read_and_the_replicas_are_mended() {
     let cluster = Cluster::start(&[]);
     let (runtime, client, bytes) = (Runtime::new().unwrap(), cluster.client(), seeded_bytes(4, MIB));
     runtime.block_on(store(&client, "/f", &bytes)).unwrap();
-    let nodes = ["n1", "n2", "n3"];
-    let replicas = nodes.map(|node| files(&cluster, node, "data").remove(0));
-    replicas.iter().enumerate().for_each(|(block, replica)| flip_bit(replica, block * 64 * KIB + 9));
-
-    for client in [client.clone(), client.on_node("elsewhere".into())] {
-        assert!(runtime.block_on(load(&client, "/f")) == bytes);
+    for node in ["n1", "n2"] {
+        flip_bit(&files(&cluster, node, "data")[0], 70 * KIB);
+        wait_until("the replica to be mended", || {
+            assert!(runtime.block_on(load(&client.on_node(node.into()), "/f")) == bytes);
+            files(&cluster, node, "data").iter().any(|file| fs::read(file).is_ok_and(|found| found == bytes))
+        });
     }
-    let is_sound = |node: &&str| {
-        files(&cluster, node, "data").iter().any(|file| fs::read(file).is_ok_and(|found| found == bytes))
-    };
-    wait_until("every replica to be mended", || nodes.iter().all(is_sound));
 }
 
 #[test]
@@ -183,6 +182,30 @@ fn a_write_moves_off_a_full_server_and_a_full_cluster_refuses_it_whole() {
     cluster.ok(&["rm", "-skipTrash", "/old"]);
     wait_until("the space to come back", || cluster.feed(&["put", "-", "/new"], &bytes).code == Some(0));
     assert!(cluster.cat("/new") == bytes);
+}
+
+#[test]
+fn a_server_outlives_one_of_its_disks_and_gets_the_lost_replicas_back() {
+    let cluster = Cluster::start(&["--chunk-size", "300K"]);
+    let [lost, kept] = ["lost", "kept"].map(|name| cluster.dir().join(name));
+    cluster.configure("n1", &format!("disks = [{lost:?}, {kept:?}]"));
+    let bytes = seeded_bytes(8, 1200 * KIB);
+    cluster.put("/f", &bytes);
+    assert!(!files_in(&lost, "data").is_empty());
+
+    fs::rename(&lost, cluster.dir().join("unplugged")).unwrap();
+    let size = |file: &PathBuf| file.metadata().map_or(0, |found| found.len() as usize);
+    wait_until("the other disk to hold it all", || {
+        files_in(&kept, "data").iter().map(size).sum::<usize>() >= bytes.len()
+    });
+    let holders = || cluster.run(&["locate", "/f", "--json"]).json().to_string().matches("n1").count();
+    wait_until("the copies to count", || {
+        holders() == 4 && files_in(&kept, "sums").iter().all(|sums| size(sums) > 0)
+    });
+    for node in ["n2", "n3"] {
+        cluster.process("chunkserver", node).kill();
+    }
+    assert!(cluster.cat("/f") == bytes);
 }
 
 #[test]

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use proto::auth::{Claims, Scope};
 use proto::chunk::{AppendRecords, MAX_SEGMENT};
 use proto::rpc::Body;
-use proto::{Error, FileId, NodeName, Result};
+use proto::{Error, FileId, NodeName, Result, chain};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
@@ -78,7 +78,7 @@ async fn hold(node: Arc<Node>, file: FileId, mut batches: mpsc::Receiver<Batch>)
         if timeout(IDLE, batches.recv_many(&mut arrived, MAX_WAITING)).await.is_ok() {
             let mut waiting = VecDeque::from(arrived);
             match append_all(&node, file, tenure.take(), &avoid, &mut waiting).await {
-                Ok(kept) => tenure = Some(kept),
+                Ok(kept) => (tenure, avoid) = (Some(kept), Vec::new()),
                 Err(error) => {
                     let error = explain(error, &mut avoid);
                     waiting.into_iter().for_each(|batch| batch.answer(Err(error.clone())));
@@ -115,10 +115,10 @@ async fn append_all(
     Ok(tenure)
 }
 
-/// Tells producers to send again, unless that cannot help. A replica that failed is avoided while others will do.
+/// Tells producers to send again, unless that cannot help. A replica that failed is left out of the next chain.
 fn explain(error: Error, avoid: &mut Vec<NodeName>) -> Error {
     match &error {
-        Error::Replica { node, .. } => avoid.push(node.clone()),
+        Error::Replica { .. } => avoid.extend(chain::culprit(&error).cloned()),
         Error::TooFewServers { .. } => avoid.clear(),
         Error::LeaseLost | Error::SessionExpired | Error::ChunkSealed(_) => {}
         other if other.is_transient() => {}

@@ -225,10 +225,10 @@ impl Pack {
         self.state.lock().chunks.clone()
     }
 
-    /// Whether a quarter is dead, which bounds both the waste and the rewriting; or, if `space_is_short`, any.
+    /// Whether a quarter is dead, which bounds both the waste and the rewriting; less if `space_is_short`.
     pub fn is_worth_compacting(&self, space_is_short: bool) -> bool {
         let State { size, live, .. } = *self.state.lock();
-        live <= size / 4 * 3 || (space_is_short && live < size)
+        (size - live) * if space_is_short { 32 } else { 4 } >= size
     }
 
     pub fn remove(&self) -> Result<()> {

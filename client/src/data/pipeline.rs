@@ -165,12 +165,10 @@ impl Pipeline {
             Err(error) => error,
         };
         tracing::debug!(%failure, "resending into a new chunk");
-        if let Error::Replica { node, cause } = &failure
-            && !matches!(**cause, Error::BadGrant | Error::LeaseLost)
-        {
+        if let Some(node) = chain::culprit(&failure) {
             self.client.data().failed.add(node.clone());
-            self.met_full_disk |= **cause == Error::DiskFull;
         }
+        self.met_full_disk |= matches!(&failure, Error::Replica { cause, .. } if **cause == Error::DiskFull);
         self.in_flight.push_front(segment);
         self.rewind();
         if self.retry.again(PATIENCE).await { Ok(()) } else { Err(failure) }

@@ -5,10 +5,10 @@
 
 use futures_util::future::try_join_all;
 use proto::chain::blame;
-use proto::chunk::{Extent, Permit, ReadSmall, Writable, WriteSmall};
-use proto::frame::{self, Frame, Frames};
+use proto::chunk::{Extent, Permit, Writable, WriteSmall};
+use proto::frame::{self, Frame};
 use proto::rpc::Transport;
-use proto::{Address, Error, Result};
+use proto::{Address, Result, fetch};
 
 use super::lanes::Errand;
 use crate::Client;
@@ -25,19 +25,7 @@ impl Errand for SmallRead {
     }
 
     async fn send(transport: &Transport, to: &Address, reads: Vec<Self>) -> Result<Vec<Result<Frame>>> {
-        let request = ReadSmall(reads.into_iter().map(|read| read.0).collect());
-        let mut frames = Frames::new(transport.download(to, &request).await?);
-        let mut answers = Vec::new();
-        for extent in request.0 {
-            let frame = frames.next(0).await?;
-            answers.push(if frame.len() == extent.length {
-                Ok(frame)
-            } else {
-                Err(Error::NoReplica(extent.chunk))
-            });
-        }
-        frames.finish().await;
-        Ok(answers)
+        fetch::small(transport, to, reads.into_iter().map(|read| read.0).collect()).await
     }
 }
 

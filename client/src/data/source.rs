@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use proto::chunk::{Extent, ReadChunk, SMALL_CHUNK};
-use proto::frame::{Frame, Frames, cut_short};
+use proto::chunk::{Extent, SMALL_CHUNK};
+use proto::fetch::Fetch;
 use proto::{Result, Server};
 
 use super::local::{self, LocalFile};
@@ -15,7 +15,7 @@ use crate::Client;
 pub enum Source {
     Closed,
     Local(Arc<LocalFile>),
-    Remote(Box<Frames>),
+    Remote(Box<Fetch>),
 }
 
 /// What is wanted of a replica.
@@ -49,25 +49,16 @@ impl Read<'_> {
             }
             other => other,
         };
-        let mut frames = match source {
+        let fetch = match source {
             Source::Local(file) => {
                 return Ok((file.read(&self.range, self.wanted).await?.into_parts(), Source::Local(file)));
             }
-            Source::Remote(frames) => frames,
+            Source::Remote(fetch) => fetch,
             Source::Closed => {
-                let request = ReadChunk { extent: self.extent, range: self.range.clone() };
-                Box::new(Frames::new(transport.download(&server.address, &request).await?))
+                Fetch::open(transport, &server.address, self.extent, self.range.clone()).await?
             }
         };
-        let frame = self.fitting(frames.next(self.range.start).await?)?;
-        if frame.sums().end() < self.range.end {
-            return Ok((frame.into_parts(), Source::Remote(frames)));
-        }
-        frames.finish().await;
-        Ok((frame.into_parts(), Source::Closed))
-    }
-
-    fn fitting(&self, frame: Frame) -> Result<Frame> {
-        if frame.is_empty() || frame.sums().end() > self.range.end { Err(cut_short()) } else { Ok(frame) }
+        let (frame, rest) = fetch.next().await?;
+        Ok((frame.into_parts(), rest.map_or(Source::Closed, Source::Remote)))
     }
 }
