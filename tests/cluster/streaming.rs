@@ -225,6 +225,7 @@ fn mistakes_get_one_line_and_status_1() {
     for (options, cause) in [
         (&["-mapper", "com.example.Tokenizer"][..], "com.example.Tokenizer"),
         (&["-mapper", "cat", "stray"], "stray"),
+        (&["-mappr", "cat"], "mappr"),
         (&["-io", "typedbytes"], "typedbytes"),
         (&["-files", "absent.py"], "absent.py"),
         (&["-conf", "absent.xml"], "absent.xml"),

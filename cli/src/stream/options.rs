@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{CommandFactory, Parser};
+use clap::Parser;
 use client::jobs::{Attachment, Executable, Job};
 use client::{LocalStorage, Storage, split_uri};
 use mapreduce::input::InputFormat;
@@ -112,14 +112,11 @@ pub struct Options {
 
 impl Options {
     pub fn parse_words(words: Vec<String>) -> Result<Self, clap::Error> {
-        let command = Self::command();
-        let names = command
-            .get_arguments()
-            .flat_map(|arg| arg.get_long().into_iter().chain(arg.get_all_aliases().unwrap_or_default()));
-        let names: Vec<_> = names.collect();
+        let is_long =
+            |name: &str| name.len() > 1 && name.starts_with(|first: char| first.is_ascii_lowercase());
         Self::try_parse_from(words.into_iter().map(|word| match word.strip_prefix('-') {
             Some("help" | "info") => "--help".into(),
-            Some(name) if names.contains(&name) => format!("-{word}"),
+            Some(name) if is_long(name) => format!("-{word}"),
             _ => word,
         }))
     }

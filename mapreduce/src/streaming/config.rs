@@ -16,8 +16,8 @@ use crate::codec::stock_class;
 use crate::input::InputFormat;
 use crate::output::OutputOptions;
 
-/// Settings that only name Java code.
-const JAVA_ONLY: [&str; 9] = [
+/// Settings that would change the result. Most name Java code.
+const UNSUPPORTED: [&str; 9] = [
     "mapred.combiner.class",
     "mapred.mapper.class",
     "mapred.output.committer.class",
@@ -125,8 +125,13 @@ fn refuse(key: &str, settings: &Settings, reason: &str) -> Error {
 }
 
 fn refuse_unsupported(settings: &Settings) -> Result<()> {
-    if let Some(key) = JAVA_ONLY.iter().find(|key| settings.get(key).is_some()) {
+    if let Some(key) = UNSUPPORTED.iter().find(|key| settings.get(key).is_some()) {
         return Err(refuse(key, settings, "it is not supported; see docs/streaming.md"));
+    }
+    let key = "mapreduce.input.fileinputformat.input.dir.nonrecursive.ignore.subdirs";
+    let is_recursive = settings.flag("mapreduce.input.fileinputformat.input.dir.recursive")? == Some(true);
+    if settings.flag(key)? == Some(true) && !is_recursive {
+        return Err(refuse(key, settings, "subdirectories are always read; choose the files with a glob"));
     }
     for key in TOLERANCES {
         if settings.parse::<i64>(key)?.is_some_and(|tolerance| tolerance > 0) {
@@ -264,6 +269,7 @@ mod tests {
             (OutputOptions::FORMAT_KEY, "org.apache.hadoop.mapred.MapFileOutputFormat"),
             ("mapreduce.job.output.group.comparator.class", "com.example.ByUser"),
             ("mapreduce.map.failures.maxpercent", "5"),
+            ("mapreduce.input.fileinputformat.input.dir.nonrecursive.ignore.subdirs", "true"),
             ("stream.map.output", "typedbytes"),
             ("stream.num.map.output.key.fields", "two"),
         ] {

@@ -247,7 +247,6 @@ impl<'a, 'b> Piped<'a, 'b> {
     }
 
     fn send(&mut self, text: &[u8]) -> Result<bool> {
-        self.listener.task.progress();
         self.script.send(text, &mut self.listener)
     }
 
@@ -292,6 +291,10 @@ impl Listener for TaskListener<'_, '_> {
     fn output(&mut self, text: &[u8]) -> Result<()> {
         self.task.progress();
         self.splitter.emit_lines(text, &mut self.out)
+    }
+
+    fn consumed(&mut self) {
+        self.task.progress();
     }
 
     fn log(&mut self, text: &[u8]) {

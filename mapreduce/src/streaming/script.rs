@@ -28,6 +28,8 @@ const LOG_LINE_BYTES: usize = 64 << 10;
 pub(super) trait Listener {
     fn output(&mut self, text: &[u8]) -> Result<()>;
     fn log(&mut self, text: &[u8]);
+    /// The script has taken some input.
+    fn consumed(&mut self);
 }
 
 pub(super) struct Script {
@@ -82,6 +84,7 @@ impl Script {
         while let Some(stdin) = self.stdin.as_ref().filter(|_| !self.has_exited) {
             match rustix::io::write(stdin, text) {
                 Ok(count) => {
+                    listener.consumed();
                     self.moved += count;
                     text = &text[count..];
                 }
