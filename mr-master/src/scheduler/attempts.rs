@@ -128,6 +128,9 @@ impl Job {
         let hot_keys = std::mem::take(&mut success.stats.hot_keys);
         attempt.ended = Some(cluster.now.min(attempt.started + elapsed));
         attempt.progress = 1.0;
+        if task.phase == Phase::Reduce {
+            attempt.input_bytes = attempt.input_bytes.max(success.stats.input_bytes);
+        }
         attempt.stats = Some(Box::new(success.stats.clone()));
         if self[task].accepted.is_none() {
             self.stage_mut(task.phase).hot_keys.add(hot_keys);

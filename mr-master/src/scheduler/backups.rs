@@ -16,6 +16,8 @@ use super::job::{AttemptIx, Job};
 const SAMPLES: usize = 101;
 /// Below this, differences between attempts are noise, and a backup saves nothing that anyone would notice.
 const NOTICEABLE: Millis = 1000;
+/// Below this many bytes, a task's time says nothing of what a larger one should take.
+const SMALL_INPUT: u64 = 16 << 10;
 /// With no peer to compare with, a lone reduce must stand still this long, and as long as it had run.
 const LONE_STALL: Millis = 10_000;
 /// An attempt that takes this many times what it should marks its node as slow.
@@ -38,7 +40,7 @@ impl Pace {
     /// Smaller inputs are not expected to be faster, since some of the time does not depend on size.
     fn expected(&self, bytes: u64) -> Option<Millis> {
         let (time, size) = self.typical?;
-        Some((time as f64 * (bytes as f64 / size.max(1) as f64).max(1.0)) as Millis)
+        Some((time as f64 * (bytes as f64 / size.max(SMALL_INPUT) as f64).max(1.0)) as Millis)
     }
 }
 

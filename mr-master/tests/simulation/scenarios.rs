@@ -226,6 +226,13 @@ fn a_stalled_task_is_overtaken_even_when_reduces_hold_every_slot() {
     }
 }
 
+#[test]
+fn peers_too_quick_to_report_progress_still_set_the_pace() {
+    let workload = Workload { task_time: 50, ..Workload::spread(2, 3, 6) };
+    let report = run(six_nodes(), workload.flawed(TaskId::reduce(0), 1, Flaw::Stalls));
+    assert!(report.seconds < 3.0, "{}", report.seconds);
+}
+
 /// The paper aborts the job here.
 #[test]
 fn s3_3_a_new_master_repeats_no_work() {

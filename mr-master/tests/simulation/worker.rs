@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use proto::Server;
 use proto::job::{AttemptId, ContentHash, Counters, JobId, Phase};
-use proto::task::{Assignment, Blame, Digest, Failure, Outcome, Progress, Success};
-use proto::units::Millis;
+use proto::task::{Assignment, Blame, Digest, Failure, Outcome, Progress, Success, TaskStats};
+use proto::units::{MIB, Millis};
 use proto::worker::{Event, FetchFailure, Finished, Order, Register, Session, SourceChange, WorkerInfo};
 
 use crate::store::{Contents, StoredJob};
@@ -190,8 +190,9 @@ impl Worker {
         let cache_key = split.as_ref().and_then(|split| split.cache_key);
         let reused = cache_key.is_some_and(|key| self.cached.contains(&key));
         let skips = |record| skipping.as_ref().is_some_and(|skipping| skipping.known.contains(&record));
-        let input_bytes = workload.size(attempt.task);
-        run.work += STEP as f32 / (self.slowness * (workload.task_time * input_bytes) as f32);
+        let size = workload.size(attempt.task);
+        let input_bytes = size * MIB;
+        run.work += STEP as f32 / (self.slowness * (workload.task_time * size) as f32);
         match run.flaw {
             Some(Flaw::Fails(blame)) => return Some(Err(Failure::new(blame, "it was made to fail"))),
             Some(Flaw::BadRecord(record)) if !skips(record) => {
@@ -222,8 +223,8 @@ impl Worker {
             files: writes.then(|| attempt.task.to_string()).into_iter().collect(),
             counters,
             skipped_records: matches!(run.flaw, Some(Flaw::BadRecord(_))).into(),
+            stats: TaskStats { input_bytes, ..TaskStats::default() },
             reused,
-            ..Success::default()
         };
         self.cached.extend(cache_key);
         job.staged.insert(attempt, std::mem::take(&mut run.read));

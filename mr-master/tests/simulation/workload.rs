@@ -6,7 +6,7 @@ use std::sync::Arc;
 use proto::auth::Token;
 use proto::job::{AttemptId, JobCode, JobId, JobSpec, Output, Policy, Program, Settings, Split, TaskId};
 use proto::task::{Blame, JobContext};
-use proto::units::Millis;
+use proto::units::{MIB, Millis};
 use proto::{ChunkId, Server};
 
 use mr_master::scheduler::{Admission, Part};
@@ -84,7 +84,7 @@ impl Workload {
             files: Vec::new(),
         };
         let split = |index: u32| Split {
-            bytes: self.size(TaskId::map(index)),
+            bytes: self.size(TaskId::map(index)) * MIB,
             chunks: vec![(ChunkId(index.into()), 1)],
             cache_key: self.incremental.then_some([index as u8; 32]),
             ..Split::default()
