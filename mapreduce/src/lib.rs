@@ -55,6 +55,7 @@ pub use self::api::context::Context;
 pub use self::api::data::{Data, DataError, Emit, Encode};
 pub use self::api::job::{Job, main};
 pub use self::api::mapper::{Identity, Mapper};
+pub use self::api::ordered::Serde;
 pub use self::api::reducer::{Groups, Reducer, Values};
 pub use self::api::words::words;
 pub use self::codec::Codec;

@@ -2,11 +2,13 @@
 #![cfg(test)]
 
 mod access;
+mod builtins;
 mod data;
 mod lifecycle;
 mod linearizability;
 mod masters;
 mod repair;
+mod rust_jobs;
 mod shell;
 mod streaming;
 mod sync;

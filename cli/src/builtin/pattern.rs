@@ -139,3 +139,65 @@ fn within_line(hir: Hir) -> Hir {
         HirKind::Alternation(choices) => Hir::alternation(choices.into_iter().map(within_line).collect()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const PATTERNS: &[&str] = &[
+        "",
+        "^",
+        "$",
+        "^$",
+        "a",
+        "^a.*b$",
+        r"\Aa",
+        r"b\z",
+        r"a\sb",
+        r"a\nb",
+        "a[^b]*",
+        "(?s)a.+",
+        r"\bab\b",
+        "(a)|b",
+        "(a)?b",
+        "a(b*) ",
+        "a+(b)",
+        "a([^ ]*)b",
+        "((a)b)",
+        "a(.*?)b",
+        "^(a*)",
+        "(a|ab)(b*)$",
+        "(a)+",
+    ];
+
+    proptest! {
+        #[test]
+        fn a_block_matches_as_its_lines_do_alone(
+            pattern in prop::sample::select(PATTERNS),
+            lines in prop::collection::vec("[ab ]{0,5}", 0..8),
+        ) {
+            let model = Regex::new(pattern).unwrap();
+            let group = usize::from(model.captures_len() > 1);
+            let (mut matching, mut captured) = (Vec::new(), Vec::new());
+            for line in &lines {
+                if let Some(groups) = model.captures_iter(line).next() {
+                    matching.push(line.as_bytes());
+                    captured.push(groups.get_group(group).map_or("", |span| &line[span.range()]).as_bytes());
+                }
+            }
+
+            let text: String = lines.iter().map(|line| format!("{line}\n")).collect();
+            let mut pattern = Pattern::from_settings(&Settings([(PATTERN.into(), pattern.into())].into())).unwrap();
+            let mut found = Vec::new();
+            let mut keep = |text: &[u8]| {
+                found.push(text.to_vec());
+                Ok(())
+            };
+            pattern.each_line(text.as_bytes(), &mut keep).unwrap();
+            pattern.each_capture(text.as_bytes(), &mut keep).unwrap();
+            prop_assert_eq!(found, [matching, captured].concat());
+        }
+    }
+}

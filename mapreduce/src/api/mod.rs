@@ -5,5 +5,6 @@ pub(crate) mod data;
 mod encoding;
 pub(crate) mod job;
 pub(crate) mod mapper;
+pub(crate) mod ordered;
 pub(crate) mod reducer;
 pub(crate) mod words;

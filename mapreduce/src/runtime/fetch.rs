@@ -22,6 +22,7 @@ use proto::job::{AttemptId, TaskId};
 use proto::rpc::{Incoming, Transport};
 use proto::task::{Digest, FromTask, ToTask};
 use proto::worker::{FetchFailure, FetchSegments, POLL_WAIT, SegmentHeader, Source, SourceChange};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::Semaphore;
 
 use super::parent::{Parent, Sender};
@@ -31,8 +32,8 @@ use crate::engine::run::{Place, Run};
 
 /// The part of a reduce's progress that is the shuffle.
 pub(super) const SHUFFLE_SHARE: f32 = 1.0 / 3.0;
-/// Requests open at once, each of which holds a descriptor.
-const MAX_REQUESTS: usize = 512;
+/// Replies read at once. The others wait in their sockets, and not in this process's memory.
+const MAX_READING: usize = 64;
 /// A source that sends nothing for this long in mid-reply has stalled.
 const STALL_LIMIT: Duration = Duration::from_secs(POLL_WAIT.as_secs() + 3);
 /// Between tries of a source that has failed, and between signs of life while waiting.
@@ -90,10 +91,15 @@ pub(super) async fn fetch_all(
     transport: &Transport,
     memory: &mut [u8],
 ) -> Result<Fetched> {
+    // Each worker takes a connection, and there may be more than the usual limit allows.
+    let limit = getrlimit(Resource::Nofile);
+    setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
+
     let fetched = Fetched { held: (0..task.context().maps).map(|_| None).collect(), ..Fetched::default() };
     let store = RefCell::new(Store { task, fetched, memory, memory_used: 0, scratch: None, scratch_used: 0 });
-    let shuffle =
-        Shuffle { task, transport, parent: parent.sender(), store, requests: Semaphore::new(MAX_REQUESTS) };
+    let (reading, damaged) = (Semaphore::new(MAX_READING), RefCell::default());
+    let shuffle = Shuffle { task, transport, parent: parent.sender(), store, reading, damaged };
+    let mut ticks = tokio::time::interval(PAUSE);
     let mut followers = FuturesUnordered::new();
     let mut sources: HashMap<u64, AbortHandle> = HashMap::new();
     while !shuffle.store.borrow().fetched.is_complete() {
@@ -116,8 +122,11 @@ pub(super) async fn fetch_all(
                     }
                 }
             }
-            // Waiting for maps is no fault of this task's.
-            () = tokio::time::sleep(PAUSE) => task.progress(),
+            _ = ticks.tick() => {
+                // Waiting for maps is no fault of this task's.
+                task.progress();
+                shuffle.report_damage()?;
+            }
         }
     }
     drop(followers);
@@ -129,7 +138,9 @@ struct Shuffle<'a> {
     transport: &'a Transport,
     parent: Sender,
     store: RefCell<Store<'a>>,
-    requests: Semaphore,
+    reading: Semaphore,
+    /// Attempts whose output could not be read.
+    damaged: RefCell<Vec<AttemptId>>,
 }
 
 /// Why a request ended early.
@@ -171,11 +182,20 @@ impl Shuffle<'_> {
         Ok(())
     }
 
+    /// Repeated until the maps have run again, since a report can be lost with a master.
+    fn report_damage(&self) -> io::Result<()> {
+        let mut damaged = self.damaged.borrow_mut();
+        damaged.retain(|map| self.store.borrow().fetched.lacks(map.task.index));
+        damaged
+            .iter()
+            .try_for_each(|&map| self.parent.send(&FromTask::FetchFailed(FetchFailure::Damaged { map })))
+    }
+
     async fn read_reply(&self, source: &Source, request: &mut FetchSegments) -> Result<(), Fault> {
-        let _permit = self.requests.acquire().await;
         let mut reply =
             Reply { incoming: self.transport.download(&source.address, request).await?, rest: Bytes::new() };
         while reply.has_more().await? {
+            let _permit = self.reading.acquire().await;
             let header = SegmentHeader::decode(&reply.array().await?);
             let held = match header.length {
                 SegmentHeader::UNREADABLE => None,
@@ -192,7 +212,7 @@ impl Shuffle<'_> {
                 None => {
                     let map =
                         AttemptId { task: TaskId::map(header.map), number: header.attempt, job: request.job };
-                    self.parent.send(&FromTask::FetchFailed(FetchFailure::Damaged { map }))?;
+                    self.damaged.borrow_mut().push(map);
                 }
             }
         }

@@ -52,9 +52,7 @@ pub(super) fn find_bad_records(
             bad.push(range.start);
         } else {
             let message = format!("more records crash the mapper than the {budget} that it may still skip");
-            return Err(
-                Blamed(Failure { record: Some(range.start), ..Failure::new(Blame::Job, message) }).into()
-            );
+            return Err(Blamed(Failure::new(Blame::Job, message)).into());
         }
     }
     task.set_status("");
