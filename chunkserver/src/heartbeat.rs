@@ -51,7 +51,7 @@ pub async fn run(node: Arc<Node>, orders: mpsc::Sender<Vec<Order>>) {
     let mut members = node.reports.members.subscribe();
     let mut tasks = HashMap::new();
     loop {
-        let masters = [&host.masters[..], &members.borrow_and_update()].concat();
+        let masters = [&host.master().addresses()[..], &members.borrow_and_update()].concat();
         tasks.retain(|master, _| masters.contains(master));
         node.reports.reporters.lock().retain(|master, _| masters.contains(master));
         for master in masters {

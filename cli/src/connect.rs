@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use client::Client;
+use client::{Client, Profile};
 use proto::Result;
 
 /// Connects on first use, so that a command that needs no cluster does not look for one.
@@ -29,6 +29,23 @@ impl Cluster {
     pub async fn close(&self) {
         if let Some(client) = self.client.get() {
             client.close().await;
+            // The command's own work is done, and the next command can try this again.
+            _ = remember_masters(client);
         }
+    }
+}
+
+/// Adds masters that have joined since the login to the saved profile, so that it outlasts the first ones.
+fn remember_masters(client: &Client) -> Result<()> {
+    let (home, masters) = (client::home_dir()?, client.master().addresses());
+    match Profile::load(&home)? {
+        Some(saved)
+            if saved.token == *client.transport().token()
+                && masters.len() > saved.masters.len()
+                && saved.masters.iter().all(|known| masters.contains(known)) =>
+        {
+            Profile { masters, ..saved }.save(&home)
+        }
+        _ => Ok(()),
     }
 }

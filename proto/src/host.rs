@@ -31,8 +31,8 @@ pub struct Host {
     pub secret: Secret,
     /// Calls other servers with a server's rank.
     pub transport: Transport,
-    /// The dfs-masters known at start-up.
-    pub masters: Vec<Address>,
+    /// Shared by every clone, so that what one learns of the dfs-masters, all know.
+    pub masters: Leader,
     /// Cancelled when the server should finish what it is doing and return.
     pub shutdown: CancellationToken,
 }
@@ -40,6 +40,7 @@ pub struct Host {
 impl Host {
     pub fn new(server: Server, dir: PathBuf, secret: Secret, masters: Vec<Address>) -> Result<Self> {
         let transport = Transport::new(&secret.issue(&Claims::new(SERVER_USER, Rank::Server, units::now())))?;
+        let masters = Leader::new(transport.clone(), masters);
         Ok(Self { server, dir, secret, transport, masters, shutdown: CancellationToken::new() })
     }
 
@@ -63,6 +64,6 @@ impl Host {
 
     /// The leading dfs-master, whichever that is.
     pub fn master(&self) -> Leader {
-        Leader::new(self.transport.clone(), self.masters.clone())
+        self.masters.clone()
     }
 }

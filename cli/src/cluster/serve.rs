@@ -2,6 +2,7 @@
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
@@ -21,8 +22,8 @@ use super::{logging, process};
 
 /// Not a flag, because flags show in process listings.
 pub const JOIN_TOKEN: &str = "DFS_JOIN_TOKEN";
-/// How often a machine saves who the masters are, so that it finds them after any have been replaced.
-const REMEMBER_EVERY: Duration = Duration::from_secs(10);
+/// How often a process asks who the masters are, so that it can still find one when those it started with are gone.
+const LEARN_EVERY: Duration = Duration::from_secs(1);
 const REMEMBERED_FILE: &str = "masters.toml";
 
 #[derive(clap::Args)]
@@ -60,19 +61,24 @@ pub async fn run(args: Args) -> Result<()> {
     masters.retain(|master| !settings.masters.iter().flatten().any(|named| named == master));
     masters.extend(settings.masters.iter().flatten().cloned());
 
-    let shutdown = on_stop_signal()?;
+    let server = |role| {
+        Ok::<_, Error>(Server {
+            node: settings.node(),
+            rack: settings.rack(),
+            address: settings.address(role)?,
+        })
+    };
+    let machine = Host::new(server(Role::DfsMaster)?, dir.0.clone(), secret.clone(), masters)?;
+    let machine = Host { shutdown: on_stop_signal()?, ..machine };
+    // `dfs up` keeps the list for its own nodes.
+    tokio::spawn(follow_masters(machine.master(), secret.uses_tls().then(|| dir.0.join(REMEMBERED_FILE))));
+
     let (mut claims, mut servers) = (Vec::new(), Vec::new());
     for &role in settings.roles() {
         claims.push(process::claim(&dir.role_dir(role))?);
-        let server =
-            Server { node: settings.node(), rack: settings.rack(), address: settings.address(role)? };
-        let host = Host::new(server, dir.role_dir(role), secret.clone(), masters.clone())?;
-        let host = Host { shutdown: shutdown.clone(), ..host };
+        let host = Host { server: server(role)?, dir: dir.role_dir(role), ..machine.clone() };
         let socket = if args.spawned { inherited_socket()? } else { bind(&settings, role, &secret)? };
         let listener = Listener::for_host(socket, &host)?;
-        if secret.uses_tls() && servers.is_empty() {
-            tokio::spawn(remember_masters(dir.clone(), host.master()));
-        }
         tracing::info!(%role, address = %host.server.address, version = env!("CARGO_PKG_VERSION"), "starting");
         servers.push(role.serve(host, listener, &settings, &dir));
     }
@@ -122,19 +128,19 @@ fn on_stop_signal() -> Result<CancellationToken> {
     Ok(shutdown)
 }
 
-async fn remember_masters(dir: NodeDir, master: Leader) {
+async fn follow_masters(master: Leader, file: Option<PathBuf>) {
     let mut saved = Remembered::default();
     loop {
         if let Ok(defaults) = master.call(&GetDefaults).await {
             master.learn(defaults.masters.iter().cloned());
             let current = Remembered { masters: defaults.masters };
-            if current != saved {
-                match save_toml(&dir.0.join(REMEMBERED_FILE), &current) {
+            if let Some(file) = file.as_ref().filter(|_| current != saved) {
+                match save_toml(file, &current) {
                     Ok(()) => saved = current,
                     Err(error) => tracing::warn!(%error, "cannot save the masters' addresses"),
                 }
             }
         }
-        tokio::time::sleep(REMEMBER_EVERY).await;
+        tokio::time::sleep(LEARN_EVERY).await;
     }
 }

@@ -58,6 +58,10 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
     let master = client.master().with_patience(Duration::ZERO);
     let (overview, jobs) = tokio::join!(briefly(master.call(&GetOverview)), briefly(job_servers(&client)));
 
+    client
+        .master()
+        .learn(overview.iter().flat_map(|overview| &overview.masters).map(|master| master.address.clone()));
+
     let mut report = match &overview {
         _ if !members.is_empty() => local_report(&client, &members, jobs.as_ref().ok()).await?,
         Ok(overview) => remote_report(overview, jobs.as_ref().ok()),

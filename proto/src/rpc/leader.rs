@@ -128,10 +128,11 @@ impl Leader {
             if let Error::NotLeader { leader: Some(leader) } = &error {
                 known.prefer(leader.clone());
             }
+            let all_asked = refused.len() + waiting_on.len() >= known.addresses.len();
             let nobody_there = !known.ever_answered && refused.len() >= known.addresses.len();
             let leader_may_answer =
                 matches!(error, Error::NotLeader { leader: Some(_) }) && !waiting_on.is_empty();
-            if nobody_there || (Instant::now() >= give_up && !leader_may_answer) {
+            if nobody_there || (Instant::now() >= give_up && all_asked && !leader_may_answer) {
                 return Err(advise(error));
             }
         }
