@@ -10,6 +10,7 @@
 pub use crate::engine::collector::Collector;
 pub use crate::engine::merge::Sorted;
 pub use crate::engine::partition::{Partitioner, Partitioning};
+pub use crate::runtime::embedded::plan;
 pub use crate::runtime::feed::MapInput;
 pub use crate::runtime::serve;
 pub use crate::runtime::task::Task;

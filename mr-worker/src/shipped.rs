@@ -259,9 +259,9 @@ mod tests {
     #[tokio::test]
     async fn the_cache_keeps_what_is_in_use_and_the_most_recent() {
         let dir = tempfile::tempdir().unwrap();
-        let (shipped, account) = (Shipped::new(MIB * 5 / 2), account(dir.path()));
-        let get = async |byte| {
-            shipped.get(&account, &Fetcher::Local, "f", &blob(&vec![byte; MIB as usize]), None).await.unwrap()
+        let (shipped, account) = (&Shipped::new(MIB * 5 / 2), &account(dir.path()));
+        let get = |byte| async move {
+            shipped.get(account, &Fetcher::Local, "f", &blob(&vec![byte; MIB as usize]), None).await.unwrap()
         };
         let in_use = get(0).await;
         let (older, newer) = (get(1).await.path.clone(), get(2).await.path.clone());
@@ -277,9 +277,9 @@ mod tests {
     #[tokio::test]
     async fn what_is_not_as_claimed_is_refused_and_leaves_nothing() {
         let dir = tempfile::tempdir().unwrap();
-        let (shipped, account) = (Shipped::new(1000), account(dir.path()));
-        let refusal = async |blob: Blob, archive| {
-            shipped.get(&account, &Fetcher::Local, "f", &blob, archive).await.err().unwrap().to_string()
+        let (shipped, account) = (&Shipped::new(1000), &account(dir.path()));
+        let refusal = |blob: Blob, archive| async move {
+            shipped.get(account, &Fetcher::Local, "f", &blob, archive).await.err().unwrap().to_string()
         };
         assert!(refusal(Blob { hash: [0; 32], ..blob(b"x") }, None).await.contains("changed"));
         assert!(refusal(blob(&[0; 1001]), None).await.contains("cache_limit"));

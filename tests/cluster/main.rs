@@ -4,6 +4,7 @@
 mod access;
 mod builtins;
 mod data;
+mod jobs;
 mod lifecycle;
 mod linearizability;
 mod masters;

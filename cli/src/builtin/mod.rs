@@ -4,6 +4,7 @@ mod count;
 mod grep;
 mod index;
 mod pattern;
+pub mod plan;
 mod sumlong;
 mod wordcount;
 

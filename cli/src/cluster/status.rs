@@ -88,9 +88,7 @@ pub async fn serving(client: &Client, members: &[Member]) -> Result<()> {
     client.master().call(&ready).await?;
     let all_work =
         |jobs: JobServers| jobs.workers.iter().filter(|worker| worker.alive).count() >= count(Role::MrWorker);
-    while std::env::var_os("DFS_WAIT_FOR_JOBS").is_some()
-        && !briefly(job_servers(client)).await.is_ok_and(all_work)
-    {
+    while !briefly(job_servers(client)).await.is_ok_and(all_work) {
         tokio::time::sleep(POLL).await;
     }
     Ok(())

@@ -8,7 +8,7 @@ mod args;
 mod change;
 mod commands;
 mod copy;
-mod format;
+pub mod format;
 mod list;
 mod mode;
 pub mod progress;

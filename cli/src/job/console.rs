@@ -9,6 +9,8 @@ use crate::output::note;
 
 /// Columns in a progress bar.
 const BAR_WIDTH: usize = 24;
+/// Lines shown of a failed task's stderr: enough for a stack trace, with the cause still on the screen.
+const STDERR_LINES: usize = 25;
 /// Seconds that a job must stand still before a log is told why.
 const STANDSTILL: f64 = 1.0;
 
@@ -138,7 +140,8 @@ fn describe_failure(attempt: &AttemptReport, row: &mut dyn FnMut(&str, String)) 
         row("input", attempt.input.clone());
     }
     let stderr = attempt.failure.iter().flat_map(|failure| failure.stderr.lines());
-    for (number, line) in stderr.enumerate() {
+    let lines: Vec<_> = stderr.filter(|line| !line.trim().is_empty()).collect();
+    for (number, &line) in lines[lines.len().saturating_sub(STDERR_LINES)..].iter().enumerate() {
         row(if number == 0 { "stderr" } else { "" }, line.to_owned());
     }
 }

@@ -3,7 +3,6 @@
 use std::process::ExitCode;
 
 use client::jobs::Jobs;
-use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use proto::job::{JobReport, JobState};
 use proto::units::Millis;
@@ -48,8 +47,7 @@ fn row(job: JobReport) -> [String; 8] {
 }
 
 pub fn local_time(when: Millis) -> String {
-    let when = Timestamp::from_millisecond(when as i64).unwrap_or_default();
-    when.to_zoned_datetime(TimeZone::system()).strftime("%Y-%m-%d %H:%M:%S").to_string()
+    crate::fs::format::time(when, &TimeZone::system(), "%Y-%m-%d %H:%M:%S")
 }
 
 pub async fn status(job: Subject, jobs: &Jobs) -> Result<ExitCode> {

@@ -102,13 +102,13 @@ pub async fn launch_with(
     common.apply_to(&mut job)?;
     let mut interrupts = Interrupts::catch()?;
     if !common.local {
-        return see_through(&super::jobs_of(cluster)?, &job, common, narrator, &mut interrupts).await;
+        return see_through(super::jobs_of(cluster)?, &job, common, narrator, &mut interrupts).await;
     }
-    with_local_cluster(async |jobs| see_through(jobs, &job, common, narrator, &mut interrupts).await).await
+    with_local_cluster(|jobs| see_through(jobs, &job, common, narrator, &mut interrupts)).await
 }
 
 async fn see_through(
-    jobs: &Jobs,
+    jobs: Jobs,
     job: &Job,
     common: &Common,
     narrator: &mut dyn Narrator,
@@ -136,7 +136,7 @@ async fn see_through(
     }
 
     narrator.submitted(id);
-    let (report, interrupted) = match interrupts.race(follow(jobs, id, narrator)).await {
+    let (report, interrupted) = match interrupts.race(follow(&jobs, id, narrator)).await {
         Ok(report) => (report?, None),
         Err(code) => match interrupts.race(jobs.kill(id)).await {
             Ok(report) => (report?, Some(code)),
@@ -148,7 +148,7 @@ async fn see_through(
     };
     let succeeded = report.state == JobState::Succeeded;
     if succeeded && common.local {
-        logs::print_before_they_go(jobs, id).await?;
+        logs::print_before_they_go(&jobs, id).await?;
     }
     if succeeded && job.output == Output::Scratch {
         narrator.interrupt();

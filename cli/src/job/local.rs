@@ -9,28 +9,24 @@ use proto::{Host, IoContext, Result, units};
 const NAME: &str = "local";
 
 /// Starts the servers on loopback under a secret of their own, does `work`, and leaves nothing behind.
-pub async fn with_local_cluster<T>(work: impl AsyncFnOnce(&Jobs) -> Result<T>) -> Result<T> {
+pub async fn with_local_cluster<T, F: Future<Output = Result<T>>>(work: impl FnOnce(Jobs) -> F) -> Result<T> {
     let dir = tempfile::Builder::new().prefix("quern-local-").tempdir().context("a temporary directory")?;
     let secret = Secret::generate()?;
     let (master, master_port) = Host::on_loopback(NAME, dir.path().to_owned(), secret.clone(), Vec::new())?;
     let (worker, worker_port) = Host::on_loopback(NAME, dir.path().to_owned(), secret.clone(), Vec::new())?;
     let address = master.server.address.clone();
     let token = secret.issue(&Claims::new(NAME, Rank::Admin, units::now()));
-    let jobs = super::planned_here(Jobs::local(address.clone(), Transport::new(&token)?))?;
+    let config = mr_worker::Config::default();
+    let jobs =
+        Jobs::local(address.clone(), Transport::new(&token)?, config.slots()).with_builtins(super::BUILTINS);
     let kept = client::home_dir().unwrap_or_else(|_| dir.path().to_owned()).join("incremental");
 
     let (stop_master, stop_worker) =
         (master.shutdown.clone().drop_guard(), worker.shutdown.clone().drop_guard());
     let scheduling = tokio::spawn(mr_master::serve_local(master, master_port));
-    let mut working = tokio::spawn(mr_worker::serve_local(
-        worker,
-        worker_port,
-        mr_worker::Config::default(),
-        address,
-        kept,
-    ));
+    let mut working = tokio::spawn(mr_worker::serve_local(worker, worker_port, config, address, kept));
     let outcome = tokio::select! {
-        outcome = work(&jobs) => outcome,
+        outcome = work(jobs) => outcome,
         Ok(Err(error)) = &mut working => return Err(error),
     };
     drop((stop_worker, stop_master));

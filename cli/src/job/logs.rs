@@ -64,7 +64,8 @@ struct Printer<'a> {
 
 impl Printer<'_> {
     async fn print_all(&mut self, jobs: &Jobs, attempts: Vec<AttemptReport>) -> Result<()> {
-        let fetch = async |attempt: AttemptReport| (jobs.read_log(&attempt, 0, false).await, attempt);
+        let fetch =
+            |attempt: AttemptReport| async move { (jobs.read_log(&attempt, 0, false).await, attempt) };
         let mut logs = stream::iter(attempts).map(fetch).buffered(PARALLEL);
         while let Some((log, attempt)) = logs.next().await {
             match log {
@@ -76,10 +77,10 @@ impl Printer<'_> {
     }
 
     async fn follow(&mut self, jobs: &Jobs, args: &Args) -> Result<()> {
-        let fetch = async |attempt: AttemptReport, offset| {
+        let fetch = |attempt: AttemptReport, offset| async move {
             (jobs.read_log(&attempt, offset, true).await, attempt, offset)
         };
-        let look = async |interval| {
+        let look = |interval| async move {
             let ended = jobs.watch(args.id, interval).await?.state.has_ended();
             Ok::<_, Error>((ended, jobs.attempts(args.id, args.task, args.failed).await?))
         };

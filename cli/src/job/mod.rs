@@ -12,13 +12,15 @@ pub mod why;
 
 use std::process::ExitCode;
 
-use client::jobs::Jobs;
+use client::jobs::{Builtins, Jobs};
+use proto::Result;
 use proto::job::JobId;
-use proto::{IoContext, Result};
 
 pub use self::console::Narrator;
 pub use self::launch::{Common, launch, launch_with};
 use crate::connect::Cluster;
+
+const BUILTINS: Builtins = Builtins::Linked(crate::builtin::plan::plan);
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -67,10 +69,5 @@ pub async fn run(command: Command, cluster: &Cluster) -> Result<ExitCode> {
 }
 
 fn jobs_of(cluster: &Cluster) -> Result<Jobs> {
-    planned_here(Jobs::new(&cluster.client()?))
-}
-
-/// Has this very `dfs` plan built-in jobs, whichever one is on `PATH`.
-fn planned_here(jobs: Jobs) -> Result<Jobs> {
-    Ok(jobs.with_dfs(std::env::current_exe().context("the path of the dfs command")?))
+    Ok(Jobs::new(&cluster.client()?).with_builtins(BUILTINS))
 }

@@ -23,7 +23,6 @@ mod locator;
 mod plan;
 mod ship;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,7 +32,7 @@ use proto::job::{
     WorkerReport,
 };
 use proto::rpc::{Call, Transport};
-use proto::task::{PlanRequest, StorageAccess};
+use proto::task::PlanRequest;
 use proto::worker::{LogPiece, ReadLog};
 use proto::{Address, Error, Result};
 
@@ -41,6 +40,7 @@ pub use self::explain::{Explanation, PhaseSummary, TimeSpent};
 pub use self::job::{Attachment, Executable, Job, Origin, check_link};
 use self::locator::Caller;
 pub use self::locator::Locator;
+pub use self::plan::Builtins;
 use self::ship::Shipment;
 use crate::{Client, LocalStorage, Storage};
 
@@ -54,25 +54,25 @@ const WATCH_PATIENCE: Duration = Duration::from_secs(600);
 pub struct Jobs {
     master: Caller,
     storage: Arc<dyn Storage>,
-    /// The `dfs` command, which plans built-in jobs.
-    dfs: PathBuf,
+    builtins: Builtins,
+    /// `None` asks mr-master.
+    slots: Option<u32>,
 }
 
 impl Jobs {
     pub fn new(client: &Client) -> Self {
         let master = Caller::new(Locator::Cluster(client.clone()), client.transport().clone());
-        Self { master, storage: Arc::new(client.clone()), dfs: "dfs".into() }
+        Self { master, storage: Arc::new(client.clone()), builtins: Builtins::default(), slots: None }
     }
 
     /// Jobs on this machine's files, under the scheduler that `--local` starts.
-    pub fn local(scheduler: Address, transport: Transport) -> Self {
+    pub fn local(scheduler: Address, transport: Transport, slots: u32) -> Self {
         let master = Caller::new(Locator::Fixed(scheduler), transport);
-        Self { master, storage: Arc::new(LocalStorage), dfs: "dfs".into() }
+        Self { master, storage: Arc::new(LocalStorage), builtins: Builtins::default(), slots: Some(slots) }
     }
 
-    /// Plans built-in jobs with this `dfs` command, and not with the one on `PATH`.
-    pub fn with_dfs(self, dfs: impl Into<PathBuf>) -> Self {
-        Self { dfs: dfs.into(), ..self }
+    pub fn with_builtins(self, builtins: Builtins) -> Self {
+        Self { builtins, ..self }
     }
 
     /// Where jobs' input and output are.
@@ -101,7 +101,7 @@ impl Jobs {
     pub async fn prepare(&self, job: &Job) -> Result<Prepared> {
         job.check()?;
         Policy::from_settings(&job.settings)?;
-        let workers = self.workers().await?;
+        let slots = self.slots().await?;
         let mut inputs = Vec::new();
         for input in &job.inputs {
             inputs.push(self.absolute_pattern(input).await?);
@@ -123,15 +123,10 @@ impl Jobs {
                 settings: job.settings.clone(),
                 reduces: job.reduces,
                 split_size: job.split_size,
-                slots: workers
-                    .iter()
-                    .filter(|worker| worker.alive)
-                    .map(|worker| worker.slots)
-                    .sum::<u32>()
-                    .max(1),
+                slots,
                 cache_salt: job.incremental.then(|| ship::fingerprint(&user, &program, &files)),
             };
-            let plan = plan::ask(&job.program, &self.dfs, self.storage_access(), request).await?;
+            let plan = self.plan(&job.program, request).await?;
             let code = JobCode {
                 program,
                 settings: plan.settings,
@@ -247,12 +242,12 @@ impl Jobs {
         self.master.call(call, PATIENCE).await
     }
 
-    fn storage_access(&self) -> StorageAccess {
-        let token = self.master.transport().token().clone();
-        match self.master.locator().cluster() {
-            Some(client) => StorageAccess::Cluster { masters: client.master().addresses(), token },
-            None => StorageAccess::Local { token },
+    async fn slots(&self) -> Result<u32> {
+        if let Some(slots) = self.slots {
+            return Ok(slots);
         }
+        let workers = self.workers().await?;
+        Ok(workers.iter().filter(|worker| worker.alive).map(|worker| worker.slots).sum::<u32>().max(1))
     }
 
     /// As [`Storage::resolve`], but a pattern may be longer than any path.

@@ -5,28 +5,54 @@ use std::io;
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use proto::task::{self, FromTask, PROTOCOL_VARIABLE, Plan, PlanRequest, StorageAccess, ToTask, VERSION};
 use proto::{Error, IoContext, Result};
 use tokio::process::Command;
 
-use super::Executable;
+use super::{Executable, Jobs};
 
-pub async fn ask(
-    program: &Executable,
-    dfs: &Path,
-    storage: StorageAccess,
-    request: PlanRequest,
-) -> Result<Plan> {
-    let (path, arguments) = match program {
-        Executable::Builtin(name) => (dfs.to_owned(), vec!["task", name]),
-        // Joined, so that a bare name is not looked for on `PATH`.
-        Executable::Binary(path) => (Path::new(".").join(path), Vec::new()),
-    };
+/// What plans built-in jobs.
+#[derive(Clone)]
+pub enum Builtins {
+    /// This `dfs` command. The default is the one on `PATH`.
+    Command(PathBuf),
+    /// For `dfs` itself, which has them inside. Takes the job's name, and may block.
+    Linked(fn(&str, &StorageAccess, PlanRequest) -> Result<Plan>),
+}
+
+impl Default for Builtins {
+    fn default() -> Self {
+        Self::Command("dfs".into())
+    }
+}
+
+impl Jobs {
+    pub(super) async fn plan(&self, program: &Executable, request: PlanRequest) -> Result<Plan> {
+        let token = self.master.transport().token().clone();
+        let storage = match self.master.locator().cluster() {
+            Some(client) => StorageAccess::Cluster { masters: client.master().addresses(), token },
+            None => StorageAccess::Local { token },
+        };
+        let (path, arguments) = match (program, &self.builtins) {
+            (Executable::Builtin(name), &Builtins::Linked(plan)) => {
+                let name = name.clone();
+                let planning = tokio::task::spawn_blocking(move || plan(&name, &storage, request));
+                return planning.await.context("planning the job")?;
+            }
+            (Executable::Builtin(name), Builtins::Command(dfs)) => (dfs.clone(), vec!["task", name]),
+            // Joined, so that a bare name is not looked for on `PATH`.
+            (Executable::Binary(path), _) => (Path::new(".").join(path), Vec::new()),
+        };
+        ask(&path, &arguments, ToTask::Plan { storage, request }).await
+    }
+}
+
+async fn ask(path: &Path, arguments: &[&str], request: ToTask) -> Result<Plan> {
     let (mut socket, theirs) = UnixStream::pair().context("a socket for the job's program")?;
-    let mut child = Command::new(&path)
+    let mut child = Command::new(path)
         .args(arguments)
         .env(PROTOCOL_VARIABLE, VERSION.to_string())
         .stdin(OwnedFd::from(theirs))
@@ -36,7 +62,7 @@ pub async fn ask(
         .context(path.display())?;
 
     let exchange = tokio::task::spawn_blocking(move || -> io::Result<Option<FromTask>> {
-        task::send(&mut socket, &ToTask::Plan { storage, request })?;
+        task::send(&mut socket, &request)?;
         // So that a filter, which is no job at all, reaches the end of its input and exits.
         socket.shutdown(Shutdown::Write)?;
         task::receive(&mut socket)
@@ -46,5 +72,5 @@ pub async fn ask(
     }
     let status = child.wait().await.context(path.display())?;
     let reason = format!("it ended ({status}) without a plan; a script or filter runs with `dfs job stream`");
-    Err(Error::invalid(format!("job program {}", program.name()), reason))
+    Err(Error::invalid(format!("job program {}", path.display()), reason))
 }

@@ -4,6 +4,7 @@
 //! small async runtime moves bytes to and from the cluster and reports progress.
 
 mod blame;
+pub(crate) mod embedded;
 pub(crate) mod feed;
 mod fetch;
 pub(crate) mod map;

@@ -99,9 +99,10 @@ impl Session<'_> {
         }
         let (total, _) = self.scan(&split, u64::MAX).await?;
         note!("Searching its {total} records for the cause");
-        let fails = async |records| {
+        let on_nothing = &on_nothing;
+        let fails = |records| async move {
             let failure = self.attempt(Some(records), &mut io::sink()).await?;
-            Ok::<_, Error>(failure.is_some_and(|failure| Some(failure.message) != on_nothing))
+            Ok::<_, Error>(failure.is_some_and(|failure| Some(failure.message) != *on_nothing))
         };
         let records = narrow(0..total, &fails).await?;
         let (first, last) = (records.start, records.end.saturating_sub(1));
@@ -118,13 +119,14 @@ impl Session<'_> {
             return say!("  command  {command} --records {first}-{last}");
         }
         say!("  command  {command} --records {last}")?;
-        let typable = str::from_utf8(line).ok().filter(|line| is_typable(line));
-        match typable.zip(context.code.settings.get(MAPPER).filter(|mapper| is_typable(mapper))) {
-            Some((line, mapper)) => {
-                say!("  by hand  printf '%s\\n' '{}' | {mapper}", line.replace('\'', r"'\''"))
-            }
-            None => Ok(()),
-        }
+        let mapper = context.code.settings.get(MAPPER).filter(|mapper| is_typable(mapper));
+        let Some((line, mapper)) = str::from_utf8(line).ok().filter(|line| is_typable(line)).zip(mapper)
+        else {
+            return Ok(());
+        };
+        let is_shipped = context.code.files.iter().any(|file| mapper.split(' ').next() == Some(&file.link));
+        let (line, here) = (line.replace('\'', r"'\''"), if is_shipped { "./" } else { "" });
+        say!("  by hand  printf '%s\\n' '{line}' | {here}{mapper}")
     }
 
     /// How the task fails, if it does.

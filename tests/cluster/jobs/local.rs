@@ -1,0 +1,32 @@
+//! `--local`.
+
+use tests::{Cluster, Run};
+
+use super::{run_stream, words};
+
+#[test]
+fn a_local_job_needs_no_cluster_and_leaves_only_its_output() {
+    let place = Cluster::none();
+    place.file("in/a.txt", "fig pear\n");
+    place.file("in/b.txt", "fig");
+    std::fs::create_dir(place.dir().join("tmp")).unwrap();
+    let run = |line: &str| Run::of(place.command(&words(line)).env("TMPDIR", place.dir().join("tmp")), b"");
+
+    run("job run wordcount --local --input in --output out").ok();
+    assert!(run("job run sort --local --input in --output out").failed().contains("File exists"));
+    assert!(run("job run sort --local --input absent --output other").failed().contains("absent"));
+    assert!(run("job run sort --local --detach --input in --output other").failed().contains("--detach"));
+    run("job run sumlong --local --input in --output out --overwrite").failed();
+    assert_eq!(run("job run sort --local --input out --output -").ok(), "fig\t2\npear\t1\n");
+    let left = place.shell("find . -mindepth 1 -not -path './in*' | LC_ALL=C sort").ok();
+    assert_eq!(left, "./out\n./out/_SUCCESS\n./out/part-00000\n./tmp\n");
+}
+
+#[test]
+fn a_local_job_shows_what_its_tasks_print() {
+    let place = Cluster::none();
+    place.file("in", "a\n");
+    let run = run_stream(&place, "chatty.sh", "echo a remark >&2; cat", "--local -input in -output out");
+    assert!(run.stderr.contains("<==\na remark\n"), "{}", run.stderr);
+    run.ok();
+}
