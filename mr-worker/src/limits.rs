@@ -15,8 +15,8 @@ use crate::{Config, disk};
 
 /// Between checks of memory: too short for a task to take more than a few hundred megabytes.
 const TICK: Duration = Duration::from_millis(100);
-/// Ticks between checks of the disk, which walk the task's files.
-const DISK_TICKS: u32 = 10;
+/// Ticks between the costly checks, which search all processes and walk the task's files.
+const SURVEY_TICKS: u32 = 10;
 /// Bytes that tasks leave free on the disk, for the servers beside them.
 const DISK_RESERVE: u64 = 256 * MIB;
 /// The least memory that a task gets unasked, however many slots share the machine.
@@ -55,6 +55,7 @@ impl Limits {
         // Counted in ticks, so that time for which the whole machine stood still is not held against a task.
         let mut silent = Duration::ZERO;
         let mut ticks = 0_u32;
+        let mut members = Vec::new();
         loop {
             tokio::time::sleep(TICK).await;
             ticks = ticks.wrapping_add(1);
@@ -65,13 +66,17 @@ impl Limits {
                 return Failure::new(Blame::Task, message);
             }
 
-            let (family, places) = (family.clone(), ticks.is_multiple_of(DISK_TICKS).then(|| places.clone()));
-            let (memory, disk_fault) = disk::blocking(move || {
-                let members = family.members();
-                let memory = members.iter().copied().map(tree::memory).sum();
-                (memory, places.and_then(|places| self.check_disk(&members, &places)))
-            })
-            .await;
+            let mut disk_fault = None;
+            // Most processes start with their attempt, so the first survey comes early.
+            if ticks % SURVEY_TICKS == 2 {
+                let (family, places) = (family.clone(), places.clone());
+                (disk_fault, members) = disk::blocking(move || {
+                    let members = family.members();
+                    (self.check_disk(&members, &places), members)
+                })
+                .await;
+            }
+            let memory = members.iter().copied().map(tree::memory).sum();
             vitals.peak_memory.fetch_max(memory, Relaxed);
             if let Some(failure) = self.check_memory(memory).or(disk_fault) {
                 return failure;
