@@ -5,6 +5,7 @@ mod builtin;
 mod cluster;
 mod connect;
 mod fs;
+mod hadoop;
 mod job;
 mod manual;
 mod output;
@@ -47,6 +48,8 @@ enum Command {
     /// Look after servers, metadata, quotas and users
     #[command(subcommand)]
     Admin(admin::Command),
+    /// Write hadoop, hdfs and mapred commands that run existing scripts on this cluster
+    HadoopHome(hadoop::home::Args),
     #[command(flatten)]
     Manual(manual::Command),
 }
@@ -63,6 +66,8 @@ fn main() -> ExitCode {
     let words: Vec<OsString> = std::env::args_os().skip(1).collect();
     let outcome = if fs::claims(&words) {
         run(None, async |_| fs::run(as_text(words)?).await)
+    } else if hadoop::claims(&words) {
+        run(None, async |cluster| hadoop::run(as_text(words)?, cluster).await)
     } else {
         match Cli::try_parse() {
             Ok(cli) => run(cli.cluster, async |cluster| dispatch(cli.command, cluster).await),
@@ -112,6 +117,7 @@ async fn dispatch(command: Command, cluster: &Cluster) -> Result<ExitCode> {
         Command::Sync(args) => sync::run(args, cluster).await,
         Command::Fsck(args) => admin::fsck::run(args, cluster).await,
         Command::Admin(command) => admin::run(command, cluster).await,
+        Command::HadoopHome(args) => hadoop::home::run(args),
         Command::Manual(command) => manual::run(command, Cli::command().subcommands(fs::for_manuals())),
     }
 }

@@ -5,6 +5,7 @@ mod access;
 mod builtins;
 mod data;
 mod jobs;
+mod hadoop;
 mod lifecycle;
 mod linearizability;
 mod masters;

@@ -79,6 +79,11 @@ oneonecat: `/c/a/b': Is a directory
 $ dfs cp /a /a/b
 cp: `/a' to `/a/b/a': is a subdirectory of itself
 [1]
+$ dfs mkdir /gone/d || dfs touchz /gone/f || dfs mv /a/1 /gone/1
+mkdir: `hdfs:///gone': No such file or directory
+touchz: `/gone/f': No such file or directory: `hdfs:///gone/f'
+mv: `/gone/1': No such file or directory: `hdfs:///gone/1'
+[1]
 $ dfs snapshot /a /snapshots/monday; dfs concat /a/1 /a/2; dfs truncate 4 /a/1; dfs cat /a/1 '/snapshots/monday/[12]'
 Truncated /a/1 to length: 4
 onetonetwo
@@ -110,6 +115,12 @@ $ seq 1000 | gzip | dfs put - /numbers; dfs text /numbers | tail -n 1
 $ seq 1000 | dfs put -f - /numbers; dfs head /numbers | wc -c; dfs tail /numbers | tail -n 1
 1024
 1000
+$ printf 'k\tv\n' | dfs put - /in; dfs job stream -input /in -output /seq -mapper cat -outputformat SequenceFileOutputFormat 2>/dev/null
+$ dfs cat /seq/part-00000 | head -c 3; dfs text /seq/part-00000 | tr '\t' =
+SEQk=v
+$ echo '<configuration><property><name>dfs.replication</name><value>1</value></property></configuration>' > site.xml
+$ dfs -conf site.xml -put site.xml /site.xml; dfs stat %r /site.xml
+1
 $ dfs ls hdfs://elsewhere:8020/
 ls: invalid path `hdfs://elsewhere:8020/': this cluster does not go by the name elsewhere:8020; write hdfs:///PATH
 [1]

@@ -75,7 +75,10 @@ fn a_second_cluster_serves_as_a_backup() {
         totals(sync_with(&cluster, &backup, &["--checksum", "hdfs:///data", "REMOTE/copy"]))[0],
         json!(0)
     );
-    sync_with(&cluster, &backup, &["REMOTE/copy", "hdfs:///restored"]).ok();
+    sync_with(&cluster, &backup, &["--job", "REMOTE/copy", "hdfs:///restored"]).ok();
+    let job = cluster.run(&["job", "list", "--json"]).json()[0]["id"].take();
+    let report = cluster.run(&["job", "status", job.as_str().unwrap(), "--json"]).json();
+    assert_eq!(report["counters"]["Sync"]["Bytes copied"], 1_200_033);
     cluster.ok(&["sync", "hdfs:///restored", "back"]);
     assert_same(&cluster, "back");
 }
@@ -87,13 +90,13 @@ fn a_sync_that_is_killed_goes_on_where_it_stopped() {
         cluster.file(&format!("src/a{index}"), "small");
     }
     cluster.file("src/z", seeded_bytes(4, 2 << 20));
-    cluster.ok(&["sync", "src", "hdfs:///data"]);
+    cluster.shell("touch -d @1000000000 src/*; dfs sync src hdfs:///data").ok();
 
     // At this rate the small files take a moment, and the large one an hour.
     let slowly = ["sync", "--rate", "600", "--parallel", "1", "hdfs:///data", "back"];
     let mut sync = cluster.command(&slowly).stderr(Stdio::null()).spawn().unwrap();
     wait_until("the large file to be begun", || {
-        cluster.shell("test -e back/a9 -a $(ls -A back | wc -l) = 33").code == Some(0)
+        cluster.shell("test $(stat -c %Y back/a9) = 1000000000; ls back/._COPYING_*").code == Some(0)
     });
     sync.kill().unwrap();
     sync.wait().unwrap();

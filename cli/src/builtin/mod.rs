@@ -27,6 +27,7 @@ fn program(name: &str, settings: &Settings) -> Result<Box<dyn Program>> {
         "sumlong" => sumlong::job().build(settings),
         "index" => index::job().build(settings),
         "stream" => Ok(mapreduce::streaming::program(settings)?),
+        crate::sync::job::NAME => Ok(Box::new(crate::sync::job::Copier)),
         _ => {
             let known = "the built-in jobs are wordcount, sort, grep, count, sumlong and index";
             let reason = format!("{known}; for a program of your own, write ./{name}");

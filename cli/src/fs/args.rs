@@ -14,8 +14,8 @@ const PRESERVE_FLAG: &str = "-p[topax]";
 pub struct Generic {
     pub cluster: Option<String>,
     /// Configuration files, in order. `settings` win over them.
-    pub files: Vec<String>,
-    pub settings: BTreeMap<String, String>,
+    files: Vec<String>,
+    settings: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Default)]
@@ -53,6 +53,11 @@ impl Generic {
             }
         }
         Ok((generic, rest))
+    }
+
+    pub fn into_settings(self) -> proto::Result<BTreeMap<String, String>> {
+        let files = self.files.iter().map(|file| mapreduce::streaming::read_conf(file.as_ref()));
+        Ok(files.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().chain(self.settings).collect())
     }
 
     fn define(&mut self, setting: &str) {

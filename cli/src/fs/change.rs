@@ -8,11 +8,11 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use proto::namespace::{Change, Existing, Properties, Status};
 use proto::units::{self, Millis};
-use proto::{DfsPath, PathFault, Result};
+use proto::{PathFault, Result};
 
 use super::args::Args;
 use super::mode;
-use super::shell::{Done, GROUP, Item, Origin, Shell, Stop};
+use super::shell::{Done, GROUP, Item, Shell, Stop};
 
 /// Between two looks by `setrep -w`.
 const REPLICA_CHECK: Duration = Duration::from_millis(200);
@@ -26,14 +26,14 @@ pub async fn mkdir(shell: &Shell<'_>, args: &Args) -> Done {
                 Some(_) if args.has("-p") => Ok(()),
                 Some(_) => Err(PathFault::Exists.at(&path)),
                 None => {
-                    let parents = args.has("-p") || origin.is_home(&path.join("..")?);
-                    origin
-                        .apply(Change::MakeDir {
-                            path: path.clone(),
-                            properties: Properties::default(),
-                            parents,
-                        })
-                        .await
+                    let (parent, properties) = (path.join("..")?, Properties::default());
+                    let parents = args.has("-p") || origin.is_home(&parent);
+                    match origin.apply(Change::MakeDir { path: path.clone(), properties, parents }).await {
+                        Err(error) if error.is_not_found() => {
+                            Err(PathFault::NotFound.at(origin.storage().uri(&parent)))
+                        }
+                        made => made,
+                    }
                 }
             }
         };
@@ -87,22 +87,14 @@ async fn present_or_created(
     if let Some(properties) = create.filter(|_| items.is_empty()) {
         let (origin, path) = shell.place(operand).await?;
         let properties = Properties { replication: shell.replication()?, ..properties };
-        shell.check(&origin, create_empty(&origin, path, properties).await)?;
+        let (parents, existing) = (origin.is_home(&path.join("..")?), Existing::Refuse);
+        let empty = Change::Create { path: path.clone(), content: Vec::new(), properties, existing, parents };
+        match origin.apply(empty).await {
+            Err(error) if error.is_not_found() => shell.complain(origin.no_parent(&path))?,
+            created => drop(shell.check(&origin, created)?),
+        }
     }
     Ok(items)
-}
-
-async fn create_empty(origin: &Origin, path: DfsPath, properties: Properties) -> Result<()> {
-    let (parents, missing) = (origin.is_home(&path.join("..")?), PathFault::NotFound.at(&path));
-    let created = origin.apply(Change::Create {
-        path,
-        content: Vec::new(),
-        properties,
-        existing: Existing::Refuse,
-        parents,
-    });
-    // Hadoop names the file, not its missing parent.
-    created.await.map_err(|error| if error.is_not_found() { missing } else { error })
 }
 
 pub async fn truncate(shell: &Shell<'_>, args: &Args) -> Done {

@@ -4,7 +4,7 @@ use futures_util::future::LocalBoxFuture;
 
 use super::args::Args;
 use super::shell::{Done, Shell};
-use super::{append, change, copy, list, read, remove, space};
+use super::{append, change, copy, list, read, remove, space, text};
 use crate::output::note;
 
 pub struct Command {
@@ -33,7 +33,7 @@ const EVERYDAY: &[Command] = commands! {
     "getmerge" "[-nl] [-skip-empty-file] SRC... LOCAL" "Join a directory's files into one local file" => read::getmerge;
     "append" APPEND "Add to a file; with --records, line by line beside other writers" => append::append;
     "cat" "[-ignoreCrc] PATH..." "Print files" => read::cat;
-    "text" "[-ignoreCrc] PATH..." "Print files, decompressed" => read::text;
+    "text" "[-ignoreCrc] PATH..." "Print files, decompressed" => text::text;
     "head" "PATH" "Print a file's first kilobyte" => read::head;
     "tail" "[-f] [-s MILLISECONDS] PATH" "Print a file's last kilobyte; with -f, follow it" => read::tail;
     "ls" LS "List files and directories" => list::ls;

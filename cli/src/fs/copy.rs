@@ -20,27 +20,48 @@ struct Target {
 
 impl Target {
     /// `makes_parents` lets a missing target that ends in a slash stand for a new directory.
-    async fn find(origin: Origin, operand: &str, sources: usize, makes_parents: bool) -> Result<Self> {
+    async fn find(origin: Origin, operand: &str, sources: usize, makes_parents: bool) -> Result<Self, Stop> {
         let storage = origin.storage();
-        let (path, kind) = match &storage.expand(operand, false).await.map(|found| found.entries) {
-            Ok(entries) if entries.len() > 1 => {
-                return Err(Error::invalid(format!("target `{operand}'"), "Too many matches"));
-            }
-            Ok(entries) if entries.len() == 1 => (entries[0].path.clone(), Some(entries[0].status.kind)),
+        let matches = match storage.expand(operand, false).await {
             // A name that is no valid pattern is still a name.
-            Ok(_) | Err(Error::Invalid { .. }) => (storage.resolve(operand).await?, None),
-            Err(error) => return Err(error.clone()),
+            Err(Error::Invalid { .. }) => Vec::new(),
+            found => found?.entries,
+        };
+        let (path, kind) = match &matches[..] {
+            [] => (storage.resolve(operand).await?, None),
+            [entry] => (entry.path.clone(), Some(entry.status.kind)),
+            _ => return Err(Stop::Refused(format!("`{operand}': Too many matches"))),
         };
         let written_as_dir = operand.ends_with('/') || operand.ends_with("/.") || origin.is_home(&path);
         let is_dir = match kind {
-            Some(Kind::File) if sources > 1 => return Err(PathFault::NotDirectory.at(operand)),
+            Some(Kind::File) if sources > 1 => return Err(PathFault::NotDirectory.at(operand).into()),
             Some(kind) => kind == Kind::Directory,
             None if written_as_dir && makes_parents => true,
-            None if written_as_dir || sources > 1 => return Err(PathFault::NotFound.at(operand)),
+            None if written_as_dir || sources > 1 => return Err(PathFault::NotFound.at(operand).into()),
             None if makes_parents || storage.find(&path.join("..")?, false).await?.is_some() => false,
-            None => return Err(PathFault::NotFound.at(operand)),
+            None if origin.is_local() => return Err(PathFault::NotFound.at(operand).into()),
+            None => return Err(Stop::Refused(origin.no_parent(&path))),
         };
         Ok(Self { origin, path, is_dir, exists: kind.is_some() })
+    }
+
+    /// Reports and leaves out the directories that would end up inside themselves.
+    fn without_its_ancestors(&self, shell: &Shell<'_>, sources: Vec<Item>) -> Result<Vec<Item>> {
+        let mut others = Vec::new();
+        for source in sources {
+            let place = self.place_of(&source)?;
+            let could_hold_it =
+                source.status().is_dir() && source.origin.is_local() == self.origin.is_local();
+            match place.below(source.path()).filter(|_| could_hold_it) {
+                None => others.push(source),
+                Some(below) => {
+                    let reason =
+                        if below.is_empty() { "are identical" } else { "is a subdirectory of itself" };
+                    shell.complain(format_args!("`{source}' to `{}': {reason}", self.origin.show(&place)))?;
+                }
+            }
+        }
+        Ok(others)
     }
 
     fn place_of(&self, source: &Item) -> Result<DfsPath> {
@@ -122,27 +143,18 @@ pub async fn cp(shell: &Shell<'_>, args: &Args) -> Done {
     let is_plain =
         options.replication.is_none() && [Preserve::default(), Preserve::ALL].contains(&options.preserve);
     let mut piecemeal = Vec::new();
-    for source in sources {
-        let (from, to) = (source.path().clone(), target.place_of(&source)?);
-        let same_side = source.origin.is_local() == target.origin.is_local();
-        if same_side && to.below(&from).is_some() {
-            let reason = if to == from { "are identical" } else { "is a subdirectory of itself" };
-            shell.complain(format_args!("`{source}' to `{}': {reason}", target.origin.show(&to)))?;
+    for source in target.without_its_ancestors(shell, sources)? {
+        if !is_plain || !source.status().is_dir() || source.origin.is_local() || target.origin.is_local() {
+            piecemeal.push(source);
             continue;
         }
         // The master copies a whole tree in one step, unless it has to be merged into another.
-        if same_side && is_plain && source.status().is_dir() && !source.origin.is_local() {
-            let preserve = options.preserve == Preserve::ALL;
-            match target
-                .origin
-                .apply(Change::Copy { from, to, existing: Existing::Refuse, preserve, read_only: false })
-                .await
-            {
-                Err(error) if error.path_fault() == Some(PathFault::Exists) => piecemeal.push(source),
-                copied => drop(shell.check(&target.origin, copied)?),
-            }
-        } else {
-            piecemeal.push(source);
+        let (from, to, preserve) =
+            (source.path().clone(), target.place_of(&source)?, options.preserve == Preserve::ALL);
+        let whole = Change::Copy { from, to, existing: Existing::Refuse, preserve, read_only: false };
+        match target.origin.apply(whole).await {
+            Err(error) if error.path_fault() == Some(PathFault::Exists) => piecemeal.push(source),
+            copied => drop(shell.check(&target.origin, copied)?),
         }
     }
     Ok(copy(shell, &piecemeal, &target, args.has("-f"), &options).await?)
@@ -203,7 +215,7 @@ pub async fn mv(shell: &Shell<'_>, args: &Args) -> Done {
             existing: Existing::Refuse,
         }))
     };
-    Ok(shell.change_each(&sources, rename, |_| Ok(())).await?)
+    Ok(shell.change_each(&target.without_its_ancestors(shell, sources)?, rename, |_| Ok(())).await?)
 }
 
 pub async fn snapshot(shell: &Shell<'_>, args: &Args) -> Done {

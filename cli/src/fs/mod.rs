@@ -16,6 +16,7 @@ mod read;
 mod remove;
 mod shell;
 mod space;
+mod text;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -36,7 +37,8 @@ const USAGE_STATUS: u8 = 255;
 pub fn claims(words: &[OsString]) -> bool {
     let words = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
     Generic::extract(words).is_ok_and(|(_, words)| match &words[..] {
-        [first, ..] if first == "-help" || first == "-usage" => true,
+        // One dash and a word is Hadoop's spelling, even of a command that is not there.
+        [first, ..] if first.len() > 2 && first.starts_with('-') && !first.starts_with("--") => true,
         [first, topic, ..] if first == "help" => Command::named(topic).is_some(),
         [first, ..] => Command::named(first).is_some(),
         [] => false,
@@ -60,7 +62,7 @@ pub async fn run(words: Vec<String>) -> Result<ExitCode> {
 
     progress::show_warnings();
     let cluster = Cluster::new(generic.cluster.clone());
-    let shell = Shell::new(command.name, &cluster, generic);
+    let shell = Shell::new(command.name, &cluster, generic.into_settings()?);
     let outcome = match Args::parse(command.usage, words) {
         Ok(args) => (command.run)(&shell, &args).await,
         Err(mistake) => Err(Stop::Usage(mistake)),
@@ -68,6 +70,7 @@ pub async fn run(words: Vec<String>) -> Result<ExitCode> {
     cluster.close().await;
     match outcome {
         Ok(()) => shell.finish(),
+        Err(Stop::Refused(reason)) => shell.complain(reason).map(|()| ExitCode::FAILURE),
         Err(Stop::Failed(error)) => shell.abort(error),
         Err(Stop::Usage(mistake)) => {
             Ok(misuse(&format!("{typed}: {mistake} (usage: {typed} {})", command.usage)))

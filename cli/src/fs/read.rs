@@ -1,6 +1,6 @@
-//! Reading files: `cat`, `text`, `head`, `tail`, `getmerge` and `checksum`.
+//! Reading files: `cat`, `head`, `tail`, `getmerge` and `checksum`.
 
-use std::io::{self, BufRead};
+use std::io;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -8,10 +8,8 @@ use bytes::Bytes;
 use client::checksum::{self, DEFAULT_BLOCK};
 use client::{ByteStream, Listing, LocalStorage, Storage};
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
-use mapreduce::codec::Codec;
 use proto::units::KIB;
 use proto::{Error, IoContext, PathFault, Result};
-use tokio_util::io::{StreamReader, SyncIoBridge};
 
 use super::args::Args;
 use super::shell::{Done, Item, Shell};
@@ -25,12 +23,8 @@ const FOLLOW_INTERVAL: u64 = 200;
 const SMALL_FILE: u64 = 256 * KIB;
 const FILES_AHEAD: usize = 64;
 
-const GZIP_MAGIC: &[u8] = b"\x1f\x8b";
-/// SequenceFile and Avro, whose records only their Java classes can show.
-const JAVA_MAGICS: [&[u8]; 2] = [b"SEQ\x06", b"Obj\x01"];
-
 /// Each item with its bytes, in order. Small files are fetched ahead, so that many cost few round trips.
-fn contents(items: &[Item]) -> impl Stream<Item = (&Item, ByteStream)> + Unpin {
+pub fn contents(items: &[Item]) -> impl Stream<Item = (&Item, ByteStream)> + Unpin {
     let opened = stream::iter(items).map(|item| async move {
         let bytes = match item.file() {
             Ok(file) => item.origin.storage().read_all(file),
@@ -60,39 +54,6 @@ pub async fn cat(shell: &Shell<'_>, args: &Args) -> Done {
         shell.check(&item.origin, print(shell, bytes).await)?;
     }
     Ok(())
-}
-
-pub async fn text(shell: &Shell<'_>, args: &Args) -> Done {
-    let items = shell.expand(&args.operands, true).await?;
-    let mut contents = contents(&items);
-    while let Some((item, bytes)) = contents.next().await {
-        let stored = SyncIoBridge::new(StreamReader::new(bytes));
-        shell.check(&item.origin, tokio::task::block_in_place(|| print_decoded(shell, item, stored)))?;
-    }
-    Ok(())
-}
-
-fn print_decoded(shell: &Shell<'_>, item: &Item, mut stored: impl BufRead + Send) -> Result<()> {
-    let name = format!("`{item}'");
-    let start = stored.fill_buf().context(&name)?;
-    if JAVA_MAGICS.iter().any(|magic| start.starts_with(magic)) {
-        return Err(Error::invalid(format!("text in {name}"), "it is a SequenceFile or Avro file"));
-    }
-    let mut text = match if start.starts_with(GZIP_MAGIC) {
-        Some(Codec::Gzip)
-    } else {
-        Codec::of_file(item.path().name())
-    } {
-        Some(codec) => codec.decoder(stored).context(&name)?,
-        None => Box::new(stored),
-    };
-    let mut buffer = vec![0; SMALL_FILE as usize];
-    loop {
-        match io::Read::read(&mut text, &mut buffer).context(&name)? {
-            0 => return Ok(()),
-            length => shell.write(&buffer[..length])?,
-        }
-    }
 }
 
 pub async fn head(shell: &Shell<'_>, args: &Args) -> Done {

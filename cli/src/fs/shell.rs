@@ -12,7 +12,6 @@ use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use proto::namespace::{Change, Entry, Status};
 use proto::{DfsPath, Error, IoContext, PathFault, Result};
 
-use super::args::Generic;
 use crate::connect::Cluster;
 use crate::output::{STDOUT, note};
 
@@ -24,6 +23,8 @@ pub const GROUP: usize = 1000;
 /// Why a command gave up.
 pub enum Stop {
     Usage(String),
+    /// In Hadoop's own words.
+    Refused(String),
     Failed(Error),
 }
 
@@ -73,16 +74,9 @@ impl From<String> for Stop {
 }
 
 impl<'a> Shell<'a> {
-    pub fn new(command: &'static str, cluster: &'a Cluster, generic: Generic) -> Self {
+    pub fn new(command: &'static str, cluster: &'a Cluster, settings: BTreeMap<String, String>) -> Self {
         let out = RefCell::new(BufWriter::new(io::stdout()));
-        Self {
-            command,
-            cluster,
-            settings: generic.settings,
-            out,
-            elements: Cell::new(None),
-            failed: Cell::new(false),
-        }
+        Self { command, cluster, settings, out, elements: Cell::new(None), failed: Cell::new(false) }
     }
 
     pub fn client(&self) -> Result<Client> {
@@ -316,6 +310,11 @@ impl Origin {
                 if names.is_empty() { ".".to_owned() } else { names.join("/") }
             }
         }
+    }
+
+    /// Hadoop's words for a path whose parent is missing.
+    pub fn no_parent(&self, path: &DfsPath) -> String {
+        format!("{}: `{}'", PathFault::NotFound.at(self.show(path)), self.storage().uri(path))
     }
 
     /// Puts the path that an error names in the form that was typed.

@@ -34,7 +34,6 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
 }
 
 /// The same job, with the log and the last words that tools built around `hadoop jar` read.
-#[allow(dead_code)]
 pub async fn run_as_hadoop(words: Vec<String>, cluster: &Cluster) -> Result<ExitCode> {
     let status = launch(words, cluster, Some(&mut HadoopLog::default())).await.unwrap_or_else(|error| {
         let fault = launch_fault(&error);

@@ -1,5 +1,7 @@
 //! `dfs sync`: makes one tree the same as another.
 
+pub mod job;
+
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -9,12 +11,13 @@ use client::{WebHdfs, split_uri};
 use proto::auth::Token;
 use proto::units::parse_size;
 use proto::{Error, Result};
+use serde::{Deserialize, Serialize};
 
 use crate::connect::Cluster;
 use crate::fs::progress::{interruption, show_warnings, with_bar};
 use crate::output::{self, note, say};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args, Serialize, Deserialize)]
 pub struct Args {
     /// A local path, hdfs:///PATH on this cluster, or [s]webhdfs://[USER@]HOST:PORT/PATH
     source: String,
@@ -41,6 +44,9 @@ pub struct Args {
     /// Large files in flight at once
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u8).range(1..))]
     parallel: u8,
+    /// Between clusters: have this cluster's workers do the copying
+    #[arg(long)]
+    job: bool,
     /// A delegation token, or another Quern's token, for a WebHDFS source
     #[arg(long, value_name = "TOKEN", env = "DFS_SOURCE_TOKEN", hide_env_values = true)]
     source_token: Option<String>,
@@ -52,7 +58,7 @@ pub struct Args {
     json: bool,
 }
 
-#[derive(serde::Serialize)]
+#[derive(Serialize)]
 struct Totals {
     copied: usize,
     bytes: u64,
@@ -70,8 +76,15 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
     let mirror = Mirror { options: Options { cancel: interruption()?, ..mirror.options }, ..mirror };
     let source = mirror.from.storage().resolve(&args.source).await?;
     let target = mirror.to.storage().resolve(&args.target).await?;
-    let compared = mirror.options.cancel.run_until_cancelled(mirror.compare(&source, &target)).await;
-    let mut difference = compared.ok_or(Error::Interrupted)??;
+    let compare = async || {
+        mirror
+            .options
+            .cancel
+            .run_until_cancelled(mirror.compare(&source, &target))
+            .await
+            .ok_or(Error::Interrupted)?
+    };
+    let mut difference = compare().await?;
     let totals = Totals {
         copied: difference.files.len(),
         bytes: difference.files.iter().map(|step| step.source.status.length).sum(),
@@ -81,6 +94,14 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
 
     if !args.dry_run {
         mirror.prepare(&difference).await?;
+        if args.job && totals.copied > 0 {
+            let code = job::run(&args, &mirror, difference.files, cluster).await?;
+            if code != ExitCode::SUCCESS {
+                return Ok(code);
+            }
+            difference = compare().await?;
+            mirror.prepare(&difference).await?;
+        }
         let files = std::mem::take(&mut difference.files);
         let failures = with_bar(&mirror.options.meter, Some(totals.bytes), mirror.copy(files)).await?;
         if !failures.is_empty() {
@@ -106,6 +127,9 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
 impl Args {
     fn mirror(&self, client: impl Fn() -> Result<client::Client>) -> Result<Mirror> {
         let end = |text: &str, token: &Option<String>| match split_uri(text) {
+            None | Some(("file", ..)) if self.job => {
+                Err(Error::invalid("--job", "workers cannot reach local files"))
+            }
             None | Some(("file", ..)) => Ok(End::Local),
             Some(("hdfs", ..)) => client().map(End::Cluster),
             Some(_) => WebHdfs::new(text, token.as_deref().map(Token::new).as_ref()).map(End::WebHdfs),

@@ -78,7 +78,9 @@ impl Mirror {
 
     /// Copies files, and returns the failures of those that could not be. The others are done.
     pub async fn copy(&self, files: Vec<Step>) -> Result<Vec<Error>> {
-        let jobs = groups(files, GROUP_FILES, GROUP_BYTES).map(|group| {
+        // At a low rate, too, an interruption should lose only a moment's work.
+        let bytes = self.options.meter.rate().map_or(GROUP_BYTES, |rate| rate.min(GROUP_BYTES));
+        let jobs = groups(files, GROUP_FILES, bytes).map(|group| {
             let mirror = self.clone();
             (u64::MAX, async move { mirror.copy_what_can_be(group).await })
         });

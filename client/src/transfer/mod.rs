@@ -99,6 +99,11 @@ impl Meter {
         Self { bytes: AtomicU64::new(0), pace: Some(pace) }
     }
 
+    /// The limit, in bytes per second.
+    pub fn rate(&self) -> Option<u64> {
+        self.pace.as_ref().map(|pace| pace.bytes_per_second)
+    }
+
     pub fn bytes(&self) -> u64 {
         self.bytes.load(Ordering::Relaxed)
     }

@@ -53,6 +53,10 @@ impl Http {
         Ok(Self { pool, address, is_secure, identity })
     }
 
+    pub fn user(&self) -> Option<&str> {
+        (self.identity.0 == "user.name").then_some(&self.identity.1)
+    }
+
     /// An operation whose reply says nothing, or only `{"boolean": …}`.
     pub async fn act(&self, path: &DfsPath, operation: Operation<'_>) -> Result<()> {
         let name = operation.1;

@@ -75,6 +75,12 @@ impl WebHdfs {
         Ok(Self(Arc::new(Http::new(address, is_secure, user, token)?)))
     }
 
+    /// A URL for the same server and, unless a token says who is calling, the same user.
+    pub fn url(&self) -> String {
+        let user = self.0.user().map(|user| format!("{user}@")).unwrap_or_default();
+        self.uri(&DfsPath::root()).replacen("://", &format!("://{user}"), 1)
+    }
+
     /// The server's own checksum of a file.
     pub async fn checksum(&self, path: &DfsPath) -> Result<Option<crate::checksum::FileChecksum>> {
         let Reply::<Checksum> { content } = self.0.get(path, "GETFILECHECKSUM").await?;

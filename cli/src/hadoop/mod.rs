@@ -1,0 +1,64 @@
+//! Standing in for the `hadoop`, `hdfs` and `mapred` commands, so that existing scripts run unchanged.
+//!
+//! `dfs hadoop-home` writes three scripts of those names. Each hands its arguments to `dfs` with its own name
+//! in front, and they arrive in [`run`].
+
+pub mod home;
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::ExitCode;
+
+use proto::{Error, Result};
+
+use crate::connect::Cluster;
+use crate::fs;
+use crate::output::say;
+
+const PROGRAMS: [&str; 3] = ["hadoop", "hdfs", "mapred"];
+/// The release whose behaviour is followed. mrjob chooses its flags by it.
+const HADOOP_VERSION: &str = "3.4.1";
+
+/// Whether the arguments of `dfs` are those of one of Hadoop's programs.
+pub fn claims(words: &[OsString]) -> bool {
+    words.first().is_some_and(|first| PROGRAMS.iter().any(|program| first == program))
+}
+
+pub async fn run(words: Vec<String>, cluster: &Cluster) -> Result<ExitCode> {
+    let words: Vec<&str> = words.iter().map(String::as_str).collect();
+    let (program, mut words) = (words[0], &words[1..]);
+    // They set up a JVM, and there is none.
+    while let ["--config" | "--loglevel", _, rest @ ..] = words {
+        words = rest;
+    }
+    let owned = |words: &[&str]| words.iter().map(ToString::to_string).collect();
+    match (program, words) {
+        (_, ["version", ..]) => {
+            say!(
+                "Hadoop {HADOOP_VERSION}\nThis is Quern {}, standing in for it.",
+                env!("CARGO_PKG_VERSION")
+            )?;
+            Ok(ExitCode::SUCCESS)
+        }
+        ("hadoop", ["fs" | "dfs", rest @ ..]) | ("hdfs", ["dfs", rest @ ..]) => fs::run(owned(rest)).await,
+        ("mapred", ["streaming", rest @ ..]) => crate::stream::run_as_hadoop(owned(rest), cluster).await,
+        ("hadoop", ["jar", jar, rest @ ..]) if is_streaming(jar) => {
+            crate::stream::run_as_hadoop(owned(rest), cluster).await
+        }
+        ("hadoop", ["jar", jar, ..]) => {
+            let reason = "Quern runs no Java, only Streaming's jar; docs/porting.md shows how to port a job";
+            Err(Error::invalid(format!("jar `{jar}'"), reason))
+        }
+        _ => {
+            let command = [program, words.first().unwrap_or(&"")].join(" ");
+            let known = "Quern has `hadoop fs|jar|version`, `hdfs dfs` and `mapred streaming`; see `dfs --help` for the rest";
+            Err(Error::invalid(format!("command `{}'", command.trim_end()), known))
+        }
+    }
+}
+
+/// By its name alone: scripts name jars in installations that are gone.
+fn is_streaming(jar: &str) -> bool {
+    let name = Path::new(jar).file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with("hadoop") && name.contains("streaming") && name.ends_with(".jar")
+}
