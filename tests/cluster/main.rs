@@ -4,8 +4,8 @@
 mod access;
 mod builtins;
 mod data;
-mod jobs;
 mod hadoop;
+mod jobs;
 mod lifecycle;
 mod linearizability;
 mod masters;

@@ -94,6 +94,16 @@ fn a_sync_that_is_killed_goes_on_where_it_stopped() {
 
     // At this rate the small files take a moment, and the large one an hour.
     let slowly = ["sync", "--rate", "600", "--parallel", "1", "hdfs:///data", "back"];
+    let mut asked_to_stop = cluster
+        .command(&["sync", "--rate", "600", "hdfs:///data/z", "z"])
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    wait_until("a draft", || cluster.shell("ls ._COPYING_*").code == Some(0));
+    cluster.shell(&format!("kill {}", asked_to_stop.id())).ok();
+    assert_eq!(asked_to_stop.wait().unwrap().code(), Some(1));
+    assert_eq!(cluster.shell("LC_ALL=C ls -A").ok(), ".home\nsrc\n");
+
     let mut sync = cluster.command(&slowly).stderr(Stdio::null()).spawn().unwrap();
     wait_until("the large file to be begun", || {
         cluster.shell("test $(stat -c %Y back/a9) = 1000000000; ls back/._COPYING_*").code == Some(0)

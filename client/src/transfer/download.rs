@@ -2,11 +2,13 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use proto::namespace::{Change, Properties};
 use proto::units::MIB;
 use proto::{DfsPath, Result};
+use tokio_util::task::TaskTracker;
 
 use super::{Meter, Options, Step, run_all};
 use crate::storage::local::{Draft, blocking};
@@ -16,6 +18,8 @@ use crate::{LocalStorage, Storage, StoredFile};
 const SMALL_FILE: u64 = MIB;
 /// Chunks of one file that are fetched at once, most often from different machines.
 const CHUNKS_AT_ONCE: usize = 2;
+/// How long a copy that has failed waits for its last writes. One to a pipe may never end.
+const WRITE_GRACE: Duration = Duration::from_secs(10);
 
 /// Carries out `steps`, whose sources are in `from` and whose targets are local.
 pub async fn download(from: Arc<dyn Storage>, steps: Vec<Step>, options: &Options) -> Result<()> {
@@ -27,12 +31,20 @@ pub async fn download(from: Arc<dyn Storage>, steps: Vec<Step>, options: &Option
     };
     LocalStorage.batch(None, dirs.iter().map(make).collect()).await?;
 
+    let writes = TaskTracker::new();
     let jobs = files.into_iter().map(|Step { source, target, .. }| {
         let (from, meter, properties) =
             (from.clone(), options.meter.clone(), options.preserve.properties(&source.status));
-        (source.status.length, async move { fetch(&*from, source.into(), target, properties, &meter).await })
+        let writes = writes.clone();
+        (source.status.length, async move {
+            fetch(&*from, source.into(), target, properties, &meter, &writes).await
+        })
     });
-    run_all(options, jobs).await?;
+    let fetched = run_all(options, jobs).await;
+    // A write outlives the task that began it, and its draft goes only when it ends.
+    writes.close();
+    _ = tokio::time::timeout(WRITE_GRACE, writes.wait()).await;
+    fetched?;
 
     let finish = |step: Step| Change::Set {
         path: step.target,
@@ -47,11 +59,12 @@ async fn fetch(
     target: DfsPath,
     properties: Properties,
     meter: &Meter,
+    writes: &TaskTracker,
 ) -> Result<()> {
     if file.length <= SMALL_FILE {
         let pieces: Vec<_> = from.read(&file, 0..file.length).try_collect().await?;
         meter.pass(file.length as usize).await;
-        return blocking(move || {
+        return write(writes, move || {
             let draft = Draft::new(target)?;
             pieces.iter().try_for_each(|piece| draft.append(piece))?;
             draft.finish(&properties)
@@ -70,7 +83,8 @@ async fn fetch(
             while let Some(piece) = pieces.try_next().await? {
                 let (draft, length) = (draft.clone(), piece.len());
                 meter.pass(length).await;
-                blocking(
+                write(
+                    writes,
                     move || if in_order { draft.append(&piece) } else { draft.write_at(&piece, offset) },
                 )
                 .await?;
@@ -80,5 +94,14 @@ async fn fetch(
         }
     };
     stream::iter(ranges).map(Ok).try_for_each_concurrent(CHUNKS_AT_ONCE, copy).await?;
-    blocking(move || draft.finish(&properties)).await
+    write(writes, move || draft.finish(&properties)).await
+}
+
+async fn write(writes: &TaskTracker, work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {
+    let under_way = writes.token();
+    blocking(move || {
+        let _under_way = under_way;
+        work()
+    })
+    .await
 }

@@ -59,14 +59,23 @@ impl Draft {
     }
 }
 
+/// Dropping it removes the draft at once, even while a write still holds it.
+pub struct DraftSink(pub Arc<Draft>);
+
+impl Drop for DraftSink {
+    fn drop(&mut self) {
+        self.0.hidden.lock().take();
+    }
+}
+
 #[async_trait]
-impl FileSink for Arc<Draft> {
+impl FileSink for DraftSink {
     async fn write(&mut self, bytes: Bytes) -> Result<()> {
-        let draft = self.clone();
+        let draft = self.0.clone();
         blocking(move || draft.append(&bytes)).await
     }
 
     async fn finish(self: Box<Self>) -> Result<()> {
-        Draft::finish(&self, &Properties::default())
+        self.0.finish(&Properties::default())
     }
 }

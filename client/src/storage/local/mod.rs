@@ -74,7 +74,7 @@ impl Storage for LocalStorage {
 
     async fn create(&self, path: &DfsPath, _: Option<u8>) -> Result<Box<dyn FileSink>> {
         change::make_parents(path)?;
-        Ok(Box::new(Arc::new(Draft::new(path.clone())?)))
+        Ok(Box::new(draft::DraftSink(Arc::new(Draft::new(path.clone())?))))
     }
 
     fn read_all(&self, file: StoredFile) -> ByteStream {
