@@ -8,8 +8,10 @@ mod census;
 mod chunkserver;
 mod holders;
 mod placement;
+mod rebalance;
 mod repair;
 mod reports;
+mod standing;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

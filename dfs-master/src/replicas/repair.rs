@@ -8,13 +8,13 @@
 use std::collections::{BTreeSet, VecDeque};
 
 use proto::ChunkId;
-use proto::admin::Mode;
 use proto::chunk::Extent;
 use proto::heartbeat::Order;
 use proto::units::{MIB, Millis};
 
 use super::chunkserver::Chunkserver;
 use super::holders::Condition;
+use super::standing::{Need, Standing};
 use super::{Replicas, SILENT_AFTER, Slot};
 use crate::fs::{Chunk, FileSystem};
 
@@ -27,12 +27,11 @@ const COPY_TIMEOUT: Millis = 120_000;
 const RETRY_PAUSE: Millis = 1_000;
 /// The same for a copy from damaged replicas, which fails for good if they are damaged in the same block.
 const MEND_PAUSE: Millis = 10 * 60 * 1000;
-/// Chunks that one step of a pass, or of planning, looks at: a few milliseconds' work.
-pub(super) const STEP: usize = 5_000;
+/// Chunks that one step of a pass looks at, and that one round of planning does: about a millisecond's work.
+pub(super) const STEP: usize = 2_000;
+const PLAN_STEP: usize = 256;
 /// Chunks that planning passes over, for want of an idle server, before it gives up for now.
-const MAX_SKIPPED: usize = 64;
-/// How far above its share a server may be before rebalancing relieves it.
-const BALANCE_TOLERANCE: f64 = 1.05;
+const MAX_SKIPPED: usize = 16;
 
 /// What only the leader keeps.
 #[derive(Default)]
@@ -40,52 +39,31 @@ pub struct Work {
     began: Millis,
     /// Chunks to attend to, by their count of good copies.
     queue: BTreeSet<(u8, ChunkId)>,
+    /// The last round of planning stopped only because it had done its share.
+    can_go_on: bool,
     /// Chunks to examine again, by when.
     later: BTreeSet<(Millis, ChunkId)>,
-    to_seal: BTreeSet<ChunkId>,
+    pub(super) to_seal: BTreeSet<ChunkId>,
     /// Replicas and lengths that writers have claimed, by when their servers should have reported them.
     pub(super) claims: VecDeque<(Millis, ChunkId, Slot, u32)>,
     /// How many servers had been away for too long at the last look.
     overdue: usize,
+    /// How many are expected back that this master has never heard from.
+    pub(super) unheard: usize,
+    /// Where each chunk is being copied to. A server may have dropped the order since.
+    targets: BTreeSet<(ChunkId, Slot)>,
     /// The second in which copies were last checked for being late.
     reviewed: u64,
-    rebalance: Option<ChunkId>,
+    pub(super) rebalance: Option<ChunkId>,
     pub(super) verify: Option<ChunkId>,
     /// Found since the last verification began.
     pub(super) damaged: BTreeSet<ChunkId>,
     last_deletion: Millis,
 }
 
-/// Where one chunk stands. Replicas that are being deleted are left out.
-#[derive(Default)]
-pub(super) struct Standing {
-    /// Current, on live servers that are to keep them.
-    pub kept: Vec<Slot>,
-    /// Current, on live servers that are being drained.
-    pub leaving: Vec<Slot>,
-    /// Damaged or short, on live servers.
-    pub spoilt: Vec<Slot>,
-    /// Those of them that failed their checksums. Their other blocks can still be read.
-    pub damaged: Vec<Slot>,
-    /// Current, on servers that are expected back.
-    away: usize,
-}
-
-enum Need {
-    Copies(usize),
-    AnotherRack,
-    Trim,
-}
-
 impl Work {
     pub fn new(now: Millis) -> Self {
         Self { began: now, ..Self::default() }
-    }
-}
-
-impl Standing {
-    pub fn readable(&self) -> usize {
-        self.kept.len() + self.leaving.len()
     }
 }
 
@@ -106,15 +84,7 @@ impl Replicas {
     pub fn has_work(&self) -> bool {
         self.wants_pass
             || self.pass.is_some()
-            || self.work.as_ref().is_some_and(|work| !work.to_seal.is_empty())
-    }
-
-    pub fn start_rebalance(&mut self) {
-        self.work.iter_mut().for_each(|work| work.rebalance = Some(ChunkId(0)));
-    }
-
-    pub fn is_rebalancing(&self) -> bool {
-        self.work.as_ref().is_some_and(|work| work.rebalance.is_some())
+            || self.work.as_ref().is_some_and(|work| work.can_go_on || !work.to_seal.is_empty())
     }
 
     pub fn copying(&self) -> usize {
@@ -139,7 +109,7 @@ impl Replicas {
             return;
         };
         let standing = self.standing(id, chunk, now);
-        if self.need(&standing, chunk, now).is_some() {
+        if self.need(&standing, chunk).is_some() {
             self.work.iter_mut().for_each(|work| _ = work.queue.insert((standing.readable() as u8, id)));
         }
     }
@@ -160,56 +130,9 @@ impl Replicas {
         }
     }
 
-    pub(super) fn standing(&self, id: ChunkId, chunk: &Chunk, now: Millis) -> Standing {
-        let mut standing = Standing::default();
-        for (replica, server) in self.replicas_of(id).filter(|(_, server)| !server.condemned.contains(&id)) {
-            standing
-                .damaged
-                .extend((server.alive && replica.condition == Condition::Damaged).then_some(replica.slot));
-            match (server.alive, replica.holds(chunk.length)) {
-                (true, true) if server.mode == Mode::Draining => standing.leaving.push(replica.slot),
-                (true, true) => standing.kept.push(replica.slot),
-                (true, false) => standing.spoilt.push(replica.slot),
-                (false, true) => standing.away += usize::from(self.is_expected_back(server, now)),
-                (false, false) => {}
-            }
-        }
-        standing
-    }
-
-    fn is_expected_back(&self, server: &Chunkserver, now: Millis) -> bool {
-        match server.mode {
-            Mode::InService => now.saturating_sub(server.heard) < self.repair_after,
-            Mode::Maintenance => true,
-            Mode::Draining => false,
-        }
-    }
-
-    fn need(&self, standing: &Standing, chunk: &Chunk, now: Millis) -> Option<Need> {
-        let Standing { kept, leaving, spoilt, away, .. } = standing;
-        let wanted = usize::from(chunk.replication);
-        if standing.readable() == 0 {
-            // Between them, damaged replicas may still hold every block.
-            (standing.damaged.len() > 1).then_some(Need::Copies(1))
-        } else if kept.len() < wanted {
-            // A server that this master has never heard from may hold the copies that seem to be lacking.
-            let unheard =
-                |server: &&Chunkserver| server.incarnation.is_none() && self.is_expected_back(server, now);
-            let away = away + if spoilt.is_empty() { self.members().filter(unheard).count() } else { 0 };
-            let urgent = wanted.min(2).saturating_sub(standing.readable());
-            Some(wanted.saturating_sub(kept.len() + away).max(urgent))
-                .filter(|lacking| *lacking > 0)
-                .map(Need::Copies)
-        } else if kept.len() > wanted || !spoilt.is_empty() || !leaving.is_empty() {
-            Some(Need::Trim)
-        } else {
-            let one_rack = wanted > 1 && self.on_rack_of(kept[0], kept) == wanted;
-            (one_rack && self.several_racks).then_some(Need::AnotherRack)
-        }
-    }
-
     /// Attends to the queue, as far as servers are free.
     pub(super) fn plan(&mut self, fs: &FileSystem, now: Millis) {
+        self.work.iter_mut().for_each(|work| work.can_go_on = false);
         let Some(work) = self.work.as_ref().filter(|work| !work.queue.is_empty()) else { return };
         // Wait for reports, but not for ever on a server that never finishes one.
         if self
@@ -219,26 +142,40 @@ impl Replicas {
             return;
         }
         let candidates = self.with_room();
+        let idle: Vec<_> =
+            candidates.iter().copied().filter(|slot| has_capacity(self.server(*slot))).collect();
         let mut skipped = Vec::new();
-        for _ in 0..STEP {
+        for _ in 0..PLAN_STEP {
             let Some(next) = self.work.as_mut().and_then(|work| work.queue.pop_first()) else { break };
-            if !self.attend(fs, next.1, &candidates, now) {
+            if !self.attend(fs, next.1, &candidates, &idle, now) {
                 skipped.push(next);
             }
             if skipped.len() == MAX_SKIPPED {
                 break;
             }
         }
-        self.work.iter_mut().for_each(|work| work.queue.extend(&skipped));
+        if let Some(work) = &mut self.work {
+            work.can_go_on = skipped.is_empty() && !work.queue.is_empty();
+            work.queue.extend(skipped);
+        }
     }
 
     /// Returns false if the chunk has to wait for a server to become free.
-    fn attend(&mut self, fs: &FileSystem, id: ChunkId, candidates: &[Slot], now: Millis) -> bool {
+    fn attend(
+        &mut self,
+        fs: &FileSystem,
+        id: ChunkId,
+        candidates: &[Slot],
+        idle: &[Slot],
+        now: Millis,
+    ) -> bool {
         let Some(chunk) = fs.chunk(id) else { return true };
         let standing = self.standing(id, chunk, now);
-        let copying = candidates.iter().copied().filter(|slot| self.server(*slot).incoming.contains_key(&id));
+        let targets = self.work.iter().flat_map(|work| work.targets.range((id, 0)..=(id, Slot::MAX)));
+        let copying =
+            targets.map(|(_, slot)| *slot).filter(|slot| self.server(*slot).incoming.contains_key(&id));
         let mut taken: Vec<_> = standing.kept.iter().copied().chain(copying).collect();
-        let (goal, elsewhere) = match self.need(&standing, chunk, now) {
+        let (goal, elsewhere) = match self.need(&standing, chunk) {
             None => return true,
             Some(Need::Trim) => {
                 self.trim(id, chunk, standing, now);
@@ -258,8 +195,7 @@ impl Replicas {
                 self.work.iter_mut().for_each(|work| _ = work.to_seal.insert(id));
                 return true;
             }
-            let idle =
-                self.choose(candidates, &taken, |slot, server| fits(slot, server) && has_capacity(server));
+            let idle = self.choose(idle, &taken, |slot, server| fits(slot, server) && has_capacity(server));
             let Some(target) = idle.filter(|slot| self.crowding(*slot, &taken) <= crowding) else {
                 return false;
             };
@@ -269,7 +205,14 @@ impl Replicas {
         true
     }
 
-    fn order_copy(&mut self, target: Slot, id: ChunkId, chunk: &Chunk, standing: &Standing, now: Millis) {
+    pub(super) fn order_copy(
+        &mut self,
+        target: Slot,
+        id: ChunkId,
+        chunk: &Chunk,
+        standing: &Standing,
+        now: Millis,
+    ) {
         let mut good = [&standing.kept[..], &standing.leaving].concat();
         self.random.shuffle(&mut good);
         good.sort_by_key(|source| self.on_rack_of(target, &[*source]) == 0);
@@ -281,6 +224,7 @@ impl Replicas {
         server.outbox.push_back(Order::Copy { extent, sources });
         server.incoming.insert(id, (chunk.length, now + COPY_TIMEOUT));
         server.incoming_bytes += u64::from(chunk.length);
+        self.work.iter_mut().for_each(|work| _ = work.targets.insert((id, target)));
     }
 
     /// Deletes what is surplus, provided that the replicas which stay have each been reported in this term.
@@ -323,8 +267,13 @@ impl Replicas {
         drop(racks);
         self.wants_pass |= std::mem::replace(&mut self.several_racks, several_racks) != several_racks;
 
+        let unheard =
+            |server: &&Chunkserver| server.incarnation.is_none() && self.is_expected_back(server, now);
+        let unheard = self.members().filter(unheard).count();
+
         let Some(work) = &mut self.work else { return };
         self.wants_pass |= std::mem::replace(&mut work.overdue, overdue) != overdue;
+        self.wants_pass |= std::mem::replace(&mut work.unheard, unheard) != unheard;
         let not_yet = work.later.split_off(&(now, ChunkId(u64::MAX)));
         let mut due: Vec<_> =
             std::mem::replace(&mut work.later, not_yet).into_iter().map(|(_, id)| id).collect();
@@ -334,6 +283,7 @@ impl Replicas {
                 let late: Vec<_> = late.map(|(id, _)| *id).collect();
                 due.extend(late.into_iter().filter(|id| server.end_copy(*id)));
             }
+            work.targets.retain(|(id, slot)| self.servers[usize::from(*slot)].incoming.contains_key(id));
         }
         due.into_iter().for_each(|id| self.examine(fs, id, now));
     }
@@ -358,50 +308,8 @@ impl Replicas {
             self.examine(fs, id, now);
         }
     }
-
-    /// Copies chunks from servers above their share of all bytes to those below it.
-    fn continue_rebalance(&mut self, fs: &FileSystem, now: Millis) {
-        let Some(first) = self.work.as_ref().and_then(|work| work.rebalance) else { return };
-        if self.is_settling() {
-            return;
-        }
-        let (bytes, capacity) =
-            self.members().filter(|server| server.in_service()).fold((0.0, 0.0), |sum, server| {
-                (sum.0 + server.tally.bytes as f64, sum.1 + server.space.capacity as f64)
-            });
-        let share = |server: &Chunkserver| bytes * server.space.capacity as f64 / capacity;
-        let candidates = self.with_room();
-        let mut chunks = fs.chunks_from(first);
-        let mut resume = None;
-        for (id, chunk) in chunks.by_ref().take(STEP) {
-            let standing = self.standing(id, chunk, now);
-            let overfull = |slot: &Slot| {
-                let server = self.server(*slot);
-                server.bytes() as f64 > share(server) * BALANCE_TOLERANCE
-            };
-            if !standing.kept.iter().any(overfull) || self.need(&standing, chunk, now).is_some() {
-                continue;
-            }
-            let fits = |_, server: &Chunkserver| {
-                (server.bytes() + u64::from(chunk.length)) as f64 <= share(server)
-                    && !server.condemned.contains(&id)
-            };
-            let Some(target) = self.choose(&candidates, &standing.kept, fits) else { continue };
-            if !chunk.sealed {
-                self.work.iter_mut().for_each(|work| _ = work.to_seal.insert(id));
-                resume = resume.or(Some(id));
-            } else if resume.is_some() || !has_capacity(self.server(target)) {
-                resume = resume.or(Some(id));
-                break;
-            } else {
-                self.order_copy(target, id, chunk, &standing, now);
-            }
-        }
-        let resume = resume.or_else(|| chunks.next().map(|(id, _)| id));
-        self.work.iter_mut().for_each(|work| work.rebalance = resume);
-    }
 }
 
-fn has_capacity(server: &Chunkserver) -> bool {
+pub(super) fn has_capacity(server: &Chunkserver) -> bool {
     server.incoming.len() < MAX_COPIES && server.incoming_bytes < MAX_COPY_BYTES.min(server.space.available)
 }
