@@ -134,17 +134,24 @@ fn writes_and_reads_in_flight_outlive_a_killed_and_a_stalled_replica() {
 }
 
 #[test]
-fn flipped_bits_are_never_read_and_the_replicas_are_mended() {
+fn flipped_bits_are_never_read_and_are_mended_even_if_every_replica_has_one() {
     let cluster = Cluster::start(&[]);
-    let (runtime, client, bytes) = (Runtime::new().unwrap(), cluster.client(), seeded_bytes(4, MIB));
-    runtime.block_on(store(&client, "/f", &bytes)).unwrap();
-    for node in ["n1", "n2"] {
-        flip_bit(&files(&cluster, node, "data")[0], 70 * KIB);
-        wait_until("the replica to be mended", || {
-            assert!(runtime.block_on(load(&client.on_node(node.into()), "/f")) == bytes);
-            files(&cluster, node, "data").iter().any(|file| fs::read(file).is_ok_and(|found| found == bytes))
-        });
+    let bytes = seeded_bytes(4, MIB);
+    cluster.put("/f", &bytes);
+    let nodes = ["n1", "n2", "n3"];
+    let replicas = nodes.map(|node| files(&cluster, node, "data").remove(0));
+    let (runtime, client) = (Runtime::new().unwrap(), cluster.client());
+    let readers =
+        [client.clone(), client.on_node("elsewhere".into())].map(|by| runtime.block_on(open(&by, "/f")));
+    replicas.iter().enumerate().for_each(|(block, replica)| flip_bit(replica, block * 64 * KIB + 9));
+
+    for reader in readers {
+        assert!(runtime.block_on(reader.read_range(0..u64::MAX)).unwrap() == bytes);
     }
+    let is_sound = |file: &PathBuf| fs::read(file).is_ok_and(|found| found == bytes);
+    wait_until("every replica to be mended", || {
+        nodes.iter().all(|node| files(&cluster, node, "data").iter().any(is_sound))
+    });
 }
 
 #[test]
@@ -182,6 +189,9 @@ fn a_write_moves_off_a_full_server_and_a_full_cluster_refuses_it_whole() {
     cluster.ok(&["rm", "-skipTrash", "/old"]);
     wait_until("the space to come back", || cluster.feed(&["put", "-", "/new"], &bytes).code == Some(0));
     assert!(cluster.cat("/new") == bytes);
+
+    cluster.ok(&["rm", "/new"]);
+    cluster.put("/in-place-of-the-trash", &bytes);
 }
 
 #[test]

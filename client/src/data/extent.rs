@@ -171,9 +171,14 @@ impl ExtentReader {
     async fn relocate(&mut self) -> Result<()> {
         let extent = self.located.extent;
         let found = self.client.master().call(&Locate(vec![extent])).await?.pop().flatten();
-        self.located = found.ok_or(Error::ChunkFreed(extent.chunk))?;
+        let known =
+            std::mem::replace(&mut self.located, found.ok_or(Error::ChunkFreed(extent.chunk))?).replicas;
         self.source = Source::Closed;
         self.rank_replicas();
+        // The master leaves out replicas that it knows to be damaged, but their other blocks may be needed.
+        let replicas = &mut self.located.replicas;
+        let dropped = known.into_iter().filter(|old| replicas.iter().all(|new| new.node != old.node));
+        replicas.extend(dropped.collect::<Vec<_>>());
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! Coalescing small errands to one server into shared requests.
 //!
-//! An errand leaves at once if a lane is free, so a lone caller waits for nobody. Under load, whatever has queued up
+//! An errand leaves at once if none is under way, so a lone caller waits for nobody. Under load, whatever has queued up
 //! while the lanes were busy leaves together. Callers hold the queued bytes, and so bound the queue.
 
 use std::collections::{HashMap, VecDeque};
@@ -16,6 +16,8 @@ use tokio::sync::oneshot;
 
 /// Requests in flight to one server: one can travel while another syncs.
 const LANES: usize = 2;
+/// Waiting errands that justify another lane. Fewer are better off sharing the next request and its sync.
+const WORTH_A_LANE: usize = 32;
 
 pub trait Errand: Sized + Send + 'static {
     type Reply: Send;
@@ -60,7 +62,7 @@ impl<E: Errand> Lanes<E> {
         let queue =
             queues.entry(to.clone()).or_insert_with(|| Queue { waiting: VecDeque::new(), busy_lanes: 0 });
         queue.waiting.push_back(waiting);
-        let has_free_lane = queue.busy_lanes < LANES;
+        let has_free_lane = queue.busy_lanes < LANES && queue.waiting.len() > queue.busy_lanes * WORTH_A_LANE;
         queue.busy_lanes += usize::from(has_free_lane);
         has_free_lane
     }

@@ -144,10 +144,11 @@ impl Pipeline {
                     self.unclaimed.push(chunk.chunk);
                     return Ok(chunk);
                 }
-                Err(Error::TooFewServers { .. }) if self.met_full_disk => return Err(Error::ClusterFull),
+                // Even after a full disk: once the master hears of that, it gives up trash or refuses us itself.
                 Err(Error::TooFewServers { .. }) if may_improve && self.retry.again(PATIENCE).await => {
                     failed.clear()
                 }
+                Err(Error::TooFewServers { .. }) if self.met_full_disk => return Err(Error::ClusterFull),
                 Err(error) => {
                     failed.clear();
                     return Err(error);
