@@ -278,5 +278,5 @@ fn a_read_is_sent_to_a_live_gateway_on_a_replicas_node() {
     wait_until("a redirect to the second gateway", || !stays());
     assert_eq!(gateway.read("/file", ""), b"near");
     drop(second);
-    wait_until("the dead gateway to be passed over", stays);
+    wait_until("the dead gateway to be passed over", || (0..30).all(|_| stays()));
 }
