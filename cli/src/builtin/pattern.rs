@@ -7,7 +7,8 @@ use mapreduce::{Result, Settings};
 use memchr::{memchr, memrchr};
 use proto::Error;
 use regex_automata::meta::{Cache, Regex};
-use regex_automata::{Anchored, Input};
+use regex_automata::util::prefilter::Prefilter;
+use regex_automata::{Anchored, Input, MatchKind, Span};
 use regex_syntax::hir::{
     Capture, Class, ClassBytes, ClassBytesRange, ClassUnicode, ClassUnicodeRange, Hir, HirKind, Look,
     Repetition,
@@ -19,6 +20,8 @@ const PATTERN: &str = "quern.pattern";
 pub struct Pattern {
     regex: Regex,
     cache: Cache,
+    /// Finds the literals that every match starts with, if there are such.
+    starts: Option<Prefilter>,
     capture: Captured,
 }
 
@@ -55,7 +58,8 @@ impl Pattern {
             .configure(config)
             .build_from_hir(&hir)
             .map_err(|error| refuse(error.to_string()))?;
-        Ok(Pattern { cache: regex.create_cache(), regex, capture: Captured::of(&hir) })
+        let starts = Prefilter::from_hir_prefix(MatchKind::LeftmostFirst, &hir).filter(Prefilter::is_fast);
+        Ok(Pattern { cache: regex.create_cache(), regex, starts, capture: Captured::of(&hir) })
     }
 
     /// Gives `each` the lines of `text` that match. Every line of `text` ends with LF.
@@ -76,10 +80,10 @@ impl Pattern {
     /// takes no part in the match is empty.
     pub fn each_capture(&mut self, mut text: &[u8], mut each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
         while let Some((_, lines)) = text.split_last()
-            && let Some(found) = self.regex.search_with(&mut self.cache, &Input::new(lines))
+            && let Some(found) = self.find(lines)
         {
             each(match self.capture {
-                Captured::Between(before, after) => &text[found.start() + before..found.end() - after],
+                Captured::Between(before, after) => &text[found.start + before..found.end - after],
                 Captured::Anywhere => {
                     let mut slots = [None; 4];
                     let input = Input::new(lines).range(found.range()).anchored(Anchored::Yes);
@@ -87,9 +91,23 @@ impl Pattern {
                     slots[2].zip(slots[3]).map_or(&[], |(start, end)| &text[start.get()..end.get()])
                 }
             })?;
-            text = &text[line_end(text, found.end()) + 1..];
+            text = &text[line_end(text, found.end) + 1..];
         }
         Ok(())
+    }
+
+    /// The first match. One at the first place where it could start needs no search back for its start.
+    fn find(&mut self, lines: &[u8]) -> Option<Span> {
+        let mut input = Input::new(lines);
+        if let Some(starts) = &self.starts {
+            input.set_start(starts.find(lines, input.get_span())?.start);
+            if let Some(end) =
+                self.regex.search_half_with(&mut self.cache, &input.clone().anchored(Anchored::Yes))
+            {
+                return Some(Span { start: input.start(), end: end.offset() });
+            }
+        }
+        self.regex.search_with(&mut self.cache, &input).map(|found| found.span())
     }
 }
 

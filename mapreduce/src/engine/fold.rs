@@ -23,7 +23,9 @@ const BATCH_KEY_BYTES: usize = 64 << 10;
 /// How many records ahead a slot is prefetched.
 const AHEAD: usize = 24;
 /// Slots in a new table. Small jobs stay in the cache, and large ones soon grow it.
-const FIRST_SLOTS: usize = 1 << 10;
+const FIRST_SLOTS: usize = 1 << 12;
+/// How many times larger a table grows: each step touches fresh memory, and moves every key.
+const GROWTH: usize = 4;
 /// A full table that saved less than one record in this many is not worth its cost.
 const LEAST_GAIN: u64 = 5;
 /// How many times as many records as it took in then bypass it, before it is tried again.
@@ -83,6 +85,7 @@ impl Tag {
         self.1 >= Tag::LONG
     }
 
+    #[inline]
     fn long_key(self, arena: &[u8]) -> &[u8] {
         let stored = arena[(self.1 - Tag::LONG) as usize..].split_first_chunk();
         stored.map_or(&[], |(len, rest)| &rest[..usize::from_ne_bytes(*len)])
@@ -122,7 +125,7 @@ pub(crate) struct Table<V> {
 pub(crate) type FoldBatch<V> = dyn Fn(&mut Table<V>);
 
 impl<V> Table<V> {
-    /// Leaves the table as full as it was allowed to be before, plus at most one batch.
+    /// The table must have room for every key of the batch, and one more.
     pub fn fold_batch(&mut self, fold: &impl Fn(&mut V, V)) {
         let Table { slots, long_keys, keys, batch, batch_keys, .. } = self;
         let slots = slots.as_mut_slice();
@@ -132,6 +135,12 @@ impl<V> Table<V> {
         while let Some(Queued { tag, hash, value }) = batch.next() {
             if let Some(ahead) = batch.as_slice().get(AHEAD - 1) {
                 prefetch(slots, ahead.hash & mask);
+            }
+            if !batch_keys.is_empty()
+                && let Some(ahead) = batch.as_slice().get(AHEAD / 2)
+            {
+                // That slot has arrived by now, and says where its key is.
+                prefetch(long_keys, slots[ahead.hash & mask].tag.1.saturating_sub(Tag::LONG) as usize);
             }
             let is_same = |known: Tag| match tag.is_long() {
                 false => known == tag,
@@ -176,13 +185,19 @@ impl<V> Table<V> {
     }
 }
 
+/// The keys that a table of `slots` may hold between batches. Frequent keys come early and so are found at
+/// the first probe, even when it is this full.
+fn capacity(slots: usize) -> usize {
+    slots / 4 * 3
+}
+
 /// Folds the records of one map on their way to its [`Collector`].
 pub(crate) struct Folder<'a, V> {
     table: Table<V>,
     fold_batch: &'a FoldBatch<V>,
     out: &'a mut Collector,
     hasher: RandomState,
-    max_keys: usize,
+    max_slots: usize,
     /// The limit on long keys and on values' own allocations, and an upper bound on the latter.
     max_heap: usize,
     value_heap: usize,
@@ -198,9 +213,15 @@ impl<'a, V: Data> Folder<'a, V> {
     pub fn new(memory: usize, fold_batch: &'a FoldBatch<V>, out: &'a mut Collector) -> Self {
         let hasher = RandomState::default();
         let max_slots = 1 << (memory / 2 / size_of::<Slot<V>>()).max(FIRST_SLOTS).ilog2();
+        let max_heap = memory / 4;
+        let (slots, long_keys) = take_table().unwrap_or_else(|| {
+            let mut long_keys = Vec::with_capacity(max_heap + 2 * BATCH_KEY_BYTES);
+            prefer_huge_pages(long_keys.spare_capacity_mut());
+            (Vec::new(), long_keys)
+        });
         let mut table = Table {
-            slots: take_table().unwrap_or_default(),
-            long_keys: Vec::new(),
+            slots,
+            long_keys,
             keys: 0,
             seed: Tag(hasher.hash_one(0), hasher.hash_one(1)),
             batch: Vec::with_capacity(BATCH),
@@ -209,13 +230,12 @@ impl<'a, V: Data> Folder<'a, V> {
         if table.slots.is_empty() {
             table.resize(FIRST_SLOTS);
         }
-        let (max_keys, max_heap) = (max_slots / 2, memory / 4);
         Self {
             table,
             fold_batch,
             out,
             hasher,
-            max_keys,
+            max_slots,
             max_heap,
             value_heap: 0,
             taken: 0,
@@ -262,14 +282,14 @@ impl<'a, V: Data> Folder<'a, V> {
         self.taken += self.table.batch.len() as u64;
         (self.fold_batch)(&mut self.table);
         let Table { keys, ref slots, ref long_keys, .. } = self.table;
-        if keys >= self.max_keys || long_keys.len() + self.value_heap > self.max_heap {
+        if keys > capacity(self.max_slots) || long_keys.len() + self.value_heap > self.max_heap {
             if (self.taken - keys as u64) * LEAST_GAIN < self.taken {
                 self.bypass = self.taken * BYPASS_FACTOR;
             }
             return self.empty_table();
         }
-        if keys > slots.len() / 2 {
-            self.table.resize(slots.len() * 2);
+        if keys > capacity(slots.len()) {
+            self.table.resize(self.max_slots.min(slots.len() * GROWTH));
         }
         Ok(())
     }
@@ -295,7 +315,7 @@ impl<'a, V: Data> Folder<'a, V> {
     pub fn finish(mut self) -> Result<()> {
         (self.fold_batch)(&mut self.table);
         self.empty_table()?;
-        keep_table(self.table.slots);
+        keep_table((self.table.slots, self.table.long_keys));
         Ok(())
     }
 }

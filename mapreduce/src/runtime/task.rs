@@ -237,12 +237,12 @@ impl Task {
 
     /// Makes a file from [`Task::create_part`] durable.
     pub(crate) fn finish_part(&self, part: RecordWriter) -> Result<()> {
-        let (records, started) = (part.records(), Instant::now());
+        let (records, waited, started) = (part.records(), part.waited(), Instant::now());
         let bytes = part.finish()?;
         let mut stats = self.stats();
         stats.output_records += records;
         stats.output_bytes += bytes;
-        stats.write_us += started.elapsed().as_micros() as u64;
+        stats.write_us += (waited + started.elapsed()).as_micros() as u64;
         Ok(())
     }
 
