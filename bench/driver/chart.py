@@ -36,8 +36,10 @@ def panel(row: Row, results: list[Result], x: int, y: int) -> str:
 
 
 def draw(report: Report) -> str:
-    limits = {system.name for system in SYSTEMS.values() if system.is_limit}
-    rows = [(row, [result for result in results if result.system not in limits]) for row, results in report.by_row()]
+    references = {system.name for system in SYSTEMS.values() if system.is_reference}
+    rows = [
+        (row, [result for result in results if result.system not in references]) for row, results in report.by_row()
+    ]
     rows = [
         (row, results) for row, results in rows if row not in WIDE and len({result.system for result in results}) > 1
     ]

@@ -69,7 +69,7 @@ class Report:
         for row, results in self.by_row():
             first = results[0]
             for result in results:
-                compared = first.system == OURS and result.system != OURS or first.variant == "undisturbed"
+                compared = first.system == OURS and result is not first and row.name != "transfer-memory"
                 lines.append(
                     [
                         row.title if result is first else "",

@@ -66,6 +66,10 @@ PATTERNS = (
     Row("listing", "Listing a million entries of one directory"),
     Row("local", "Word count with --local", like="wordcount"),
 )
+INCREMENTAL = (
+    Row("incremental-grep", "A filter, after 1% more log", input="log", options=("grep", "--pattern", "campaign=7&")),
+    Row("incremental-count", "A count, after 1% more log", input="log", options=("count", "--pattern", r"page=(\d+)")),
+)
 WEBHDFS = (
     Row("webhdfs-put", "WebHDFS write", "MB/s"),
     Row("webhdfs-get", "WebHDFS read", "MB/s"),
@@ -89,6 +93,7 @@ GROUPS = {
     "files": FILES,
     "small": SMALL,
     "patterns": PATTERNS,
+    "incremental": INCREMENTAL,
     "webhdfs": WEBHDFS,
     "footprint": FOOTPRINT,
     "faults": FAULTS,

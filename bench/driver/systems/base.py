@@ -21,8 +21,8 @@ Load = Callable[[str, str, int], str]
 class System(ABC):
     name: ClassVar[str]
     rows: ClassVar[tuple[str, ...]]
-    # A limit shows what the machine allows. It is no competitor, and stays out of the chart.
-    is_limit: ClassVar[bool] = False
+    # A point of reference, such as what the machine allows, is no competitor and stays out of the chart.
+    is_reference: ClassVar[bool] = False
 
     def __init__(self, workspace: Workspace, services: Services) -> None:
         self.workspace = workspace

@@ -11,7 +11,7 @@ from .base import System
 class Disk(System):
     name = "The disk, three synced files"
     rows = ("put",)
-    is_limit = True
+    is_reference = True
 
     def trials(self, row: Row) -> Iterator[Trial]:
         copies = [self.folder / f"copy-{number}" for number in range(3)]
@@ -28,7 +28,7 @@ class Scripts(System):
 
     name = "The scripts alone, on one core"
     rows = ("users-awk", "users-python")
-    is_limit = True
+    is_reference = True
 
     def trials(self, row: Row) -> Iterator[Trial]:
         mapper, reducer = stream_commands(row.name)

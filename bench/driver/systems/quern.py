@@ -5,13 +5,14 @@ import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import ClassVar
 
 from ..measure import processes, sampling
 from ..rows import FAULTS, ROWS, SMALL_CLIENTS, Row
 from ..trial import Trial, idle
 from ..workspace import call, shell
 from .base import System
-from .quern_cluster import Cluster, job_command, running
+from .quern_cluster import ONE_REPLICA, OUTPUT, Cluster, job_command, running
 from .quern_faults import Faults
 
 BUDGET_MIB = 64
@@ -30,7 +31,7 @@ def largest_new_process(work: Callable[[], object]) -> float:
 
 class Quern(System):
     name = "Quern"
-    rows = tuple(ROWS)
+    rows: ClassVar[tuple[str, ...]] = tuple(ROWS)
 
     @functools.cached_property
     def cluster(self) -> Cluster:
@@ -72,6 +73,8 @@ class Quern(System):
                 yield self.pattern(cluster.store("words"), "random-reads", self.workspace.input("words"))
             case "records":
                 yield replace(self.pattern("/records", "records"), reset=lambda: cluster.remove("/records"))
+            case "incremental-grep" | "incremental-count":
+                yield from self.incremental(row)
             case "listing":
                 yield self.listing()
                 cluster.remove("/entries")
@@ -96,6 +99,20 @@ class Quern(System):
         sizes = ("--clients", SMALL_CLIENTS, "--count", count // SMALL_CLIENTS)
         command = (self.workspace.tool, "pattern", path, *sizes, *pattern)
         return Trial(lambda: count / float(call(*command, env=self.cluster.env)), warm_up=True)
+
+    def incremental(self, row: Row) -> Iterator[Trial]:
+        """The newest 1% is stored afresh before each run, so no earlier run has mapped it."""
+        cluster = self.cluster
+        paths = ("--input", cluster.store(row.input), "--input", "/newest", "--output", OUTPUT, "--overwrite")
+        cluster.remove()
+        for variant, flags in (("--incremental", ("--incremental",)), ("in full", ())):
+            yield Trial(
+                run=functools.partial(cluster.dfs, "job", "run", *row.options, *paths, *ONE_REPLICA, *flags),
+                reset=lambda: cluster.dfs("put", "-f", self.workspace.input(row.input, 0.01), "/newest"),
+                digest=lambda: cluster.digest(row.name),
+                warm_up=True,
+                variant=variant,
+            )
 
     def listing(self) -> Trial:
         count, env = round(LISTED_ENTRIES * self.workspace.scale), self.cluster.env
