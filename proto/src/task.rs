@@ -144,10 +144,8 @@ pub struct Assignment {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Skipping {
-    /// Records that this attempt may skip in all, `known` included.
+    /// Records that this attempt may skip.
     pub budget: u64,
-    /// The [`Failure::record`] of each earlier attempt, in ascending order.
-    pub known: Vec<u64>,
 }
 
 /// What the worker lends an attempt.

@@ -274,27 +274,21 @@ impl Job {
         self.history(task).filter(|(_, attempt)| attempt.state == AttemptState::Lost).count() as u32
     }
 
-    /// Failures that count towards the task's limit. Those that lead to a record being skipped do not.
-    fn charges(&self, task: TaskId) -> u32 {
-        let failures =
-            self.history(task).filter(|(_, attempt)| attempt.state == AttemptState::Failed).count();
-        let excused = self.skipping(task).map_or(0, |skipping| skipping.known.len().max(1));
-        failures.saturating_sub(excused) as u32
+    fn failures(&self, task: TaskId) -> u32 {
+        self.history(task).filter(|(_, attempt)| attempt.state == AttemptState::Failed).count() as u32
     }
 
+    /// Failures that count towards the task's limit. One that starts a search for bad records does not.
+    fn charges(&self, task: TaskId) -> u32 {
+        self.failures(task).saturating_sub(self.skipping(task).is_some().into())
+    }
+
+    /// Searching is slow, so only a map that is known to have a bad record does it.
     fn skipping(&self, task: TaskId) -> Option<Skipping> {
         let own = self[task].accepted.as_ref().map_or(0, |accepted| accepted.skipped_records);
         let budget = self.policy.skip_bad_records.saturating_sub(self.skipped_records - own);
-        let failed = || self.history(task).filter(|(_, attempt)| attempt.state == AttemptState::Failed);
-        if task.phase != Phase::Map || budget == 0 || (own == 0 && failed().next().is_none()) {
-            return None;
-        }
-        let mut known: Vec<u64> =
-            failed().filter_map(|(_, attempt)| attempt.failure.as_ref()?.record).collect();
-        known.sort_unstable();
-        known.dedup();
-        known.truncate(budget as usize);
-        Some(Skipping { budget, known })
+        let searches = task.phase == Phase::Map && budget > 0 && (own > 0 || self.failures(task) > 0);
+        searches.then_some(Skipping { budget })
     }
 }
 

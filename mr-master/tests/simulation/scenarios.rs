@@ -189,7 +189,7 @@ fn s4_6_bad_records_are_skipped_up_to_the_limit() {
     let with_limit = |limit| {
         let workload =
             Workload::spread(4, 1, 6).with(keys::SKIP_BAD_RECORDS, limit).with(keys::MAP_ATTEMPTS, 1);
-        let flaw = Flaw::BadRecord(7);
+        let flaw = Flaw::BadRecord;
         run(
             six_nodes(),
             workload.flawed(TaskId::map(0), u32::MAX, flaw).flawed(TaskId::map(3), u32::MAX, flaw),

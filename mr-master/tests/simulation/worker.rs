@@ -189,18 +189,12 @@ impl Worker {
         let (attempt, workload) = (*attempt, &job.workload);
         let cache_key = split.as_ref().and_then(|split| split.cache_key);
         let reused = cache_key.is_some_and(|key| self.cached.contains(&key));
-        let skips = |record| skipping.as_ref().is_some_and(|skipping| skipping.known.contains(&record));
         let size = workload.size(attempt.task);
         let input_bytes = size * MIB;
         run.work += STEP as f32 / (self.slowness * (workload.task_time * size) as f32);
         match run.flaw {
             Some(Flaw::Fails(blame)) => return Some(Err(Failure::new(blame, "it was made to fail"))),
-            Some(Flaw::BadRecord(record)) if !skips(record) => {
-                return Some(Err(Failure {
-                    record: Some(record),
-                    ..Failure::new(Blame::Task, "a bad record")
-                }));
-            }
+            Some(Flaw::BadRecord) if skipping.is_none() => return Some(Err(Failure::new(Blame::Task, "a bad record"))),
             Some(Flaw::Stalls) => run.work = run.work.min(0.5),
             _ => {}
         }
@@ -222,7 +216,7 @@ impl Worker {
             digest: Digest(if workload.sabotaged { 0 } else { digest }),
             files: writes.then(|| attempt.task.to_string()).into_iter().collect(),
             counters,
-            skipped_records: matches!(run.flaw, Some(Flaw::BadRecord(_))).into(),
+            skipped_records: (run.flaw == Some(Flaw::BadRecord)).into(),
             stats: TaskStats { input_bytes, ..TaskStats::default() },
             reused,
         };

@@ -37,8 +37,8 @@ pub enum Flaw {
     Fails(Blame),
     /// Stops half-way, for ever.
     Stalls,
-    /// Crashes on this record, unless it may skip it.
-    BadRecord(u64),
+    /// Crashes on one record, unless it may skip it.
+    BadRecord,
 }
 
 impl Workload {
