@@ -91,8 +91,18 @@ impl Job {
 
     /// A slow node gets no reduces or backups, unless so many are slow that the job needs them.
     pub fn avoids_as_slow(&self, node: NodeIx, cluster: &Cluster) -> bool {
+        let open = || cluster.usable().filter(|&node| self.may_run_on(node, cluster));
+        self.is_slow(node) && 3 * open().filter(|&node| self.is_slow(node)).count() <= open().count()
+    }
+
+    /// Nor does it get a map that the others would be left waiting for.
+    pub fn is_too_late_for(&self, node: NodeIx, cluster: &Cluster) -> bool {
+        u64::from(self.maps.queue.waiting()) < SLOW_FACTOR * u64::from(cluster.slots)
+            && self.avoids_as_slow(node, cluster)
+    }
+
+    fn is_slow(&self, node: NodeIx) -> bool {
         self.sites.get(&node).is_some_and(|site| site.slow)
-            && 3 * self.sites.values().filter(|site| site.slow).count() <= cluster.usable().count()
     }
 
     fn is_straggler(&self, at: AttemptIx, now: Millis) -> bool {
@@ -119,7 +129,8 @@ impl Job {
         let done = attempt.progress - head_start;
         let remaining = elapsed as f32 * (1.0 - attempt.progress) / done;
         let crawling = done > 0.0 && elapsed >= expected && remaining > 1.5 * expected as f32;
-        elapsed >= NOTICEABLE && (crawling || still >= NOTICEABLE.max(2 * expected))
+        let stalled = still >= NOTICEABLE.max(if self.is_slow(attempt.node) { expected } else { 2 * expected });
+        elapsed >= NOTICEABLE && (crawling || stalled)
     }
 
     pub fn launch_backups(&mut self, cluster: &mut Cluster) {

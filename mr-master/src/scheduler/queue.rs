@@ -142,7 +142,10 @@ impl Job {
             return None;
         }
         let retry = self.choose_retry(Phase::Map, node, cluster);
-        if let Some(map) = retry.or_else(|| self.maps.queue.front(List::Node(node))) {
+        if retry.is_some() || self.is_too_late_for(node, cluster) {
+            return retry;
+        }
+        if let Some(map) = self.maps.queue.front(List::Node(node)) {
             return Some(map);
         }
 

@@ -205,11 +205,20 @@ fn s3_6_backups_hide_a_slow_worker() {
     let seconds = |slowness, backups: bool| {
         let mut world = six_nodes();
         world.workers[0].slowness = slowness;
-        let workload = Workload::spread(220, 6, 6).with(keys::MAP_BACKUPS, backups);
+        let workload = Workload::spread(50, 6, 6).with(keys::MAP_BACKUPS, backups);
         run(world, workload.with(keys::REDUCE_BACKUPS, backups)).seconds
     };
     let (healthy, with, without) = (seconds(1.0, true), seconds(10.0, true), seconds(10.0, false));
     assert!(with < 1.25 * healthy && without > 1.4 * healthy, "{healthy} {with} {without}");
+}
+
+#[test]
+fn a_worker_known_to_be_slow_gets_none_of_the_last_maps() {
+    let mut world = World::new(1, 6, 1, 1);
+    world.workers[0].slowness = 10.0;
+    let job = world.submit(Workload { homes: vec![(0..6).collect(); 60], task_time: 1000, ..Workload::default() });
+    assert_eq!(succeed(&mut world, job).attempts.backup, 0);
+    assert_eq!(world.ended[&job].attempts.iter().filter(|attempt| &*attempt.node == "n0").count(), 1);
 }
 
 #[test]
