@@ -6,6 +6,7 @@ mod builtins;
 mod data;
 mod hadoop;
 mod jobs;
+mod job_recovery;
 mod lifecycle;
 mod linearizability;
 mod masters;
