@@ -20,6 +20,8 @@ const NOTICEABLE: Millis = 1000;
 const SMALL_INPUT: u64 = 16 << 10;
 /// With no peer to compare with, a lone reduce must stand still this long, and as long as it had run.
 const LONE_STALL: Millis = 10_000;
+/// Backups launched in one tick. Placing one looks at every node, and the master must not stall on that.
+const BACKUPS_PER_TICK: usize = 8;
 /// An attempt that takes this many times what it should marks its node as slow.
 const SLOW_FACTOR: u64 = 4;
 
@@ -141,7 +143,7 @@ impl Job {
         let backups = self.running.iter().filter(|&&at| self.attempts[at].backup).count();
         let room = (cluster.slots as usize / 4).max(2).saturating_sub(backups);
 
-        for at in stragglers.into_iter().take(room) {
+        for at in stragglers.into_iter().take(room.min(BACKUPS_PER_TICK)) {
             let task = self.attempts[at].task;
             let suits = |node: NodeIx| {
                 node != self.attempts[at].node
@@ -151,11 +153,10 @@ impl Job {
             };
             let distance =
                 |node| (task.phase == Phase::Map).then(|| self.locality(task.index, node, cluster));
-            let free = cluster.free_nodes().into_iter().filter(|&node| suits(node)).map(|node| (node, None));
-            let held = self.stalled_reduces().map(|reduce| (self.attempts[reduce].node, Some(reduce)));
-            let slots = free.chain(held.filter(|&(node, _)| suits(node)));
-            let Some((node, victim)) = slots.min_by_key(|&(node, victim)| (victim.is_some(), distance(node)))
-            else {
+            let free = cluster.free_nodes().into_iter().filter(|&node| suits(node));
+            let held = || self.stalled_reduces().map(|reduce| (self.attempts[reduce].node, Some(reduce)));
+            let nearest = free.min_by_key(|&node| distance(node)).map(|node| (node, None));
+            let Some((node, victim)) = nearest.or_else(|| held().find(|&(node, _)| suits(node))) else {
                 continue;
             };
             if let Some(victim) = victim {
