@@ -59,7 +59,10 @@ fn check_output(cluster: &Cluster) {
     lines.sort_unstable();
     assert_eq!(lines, ids());
     let listing = cluster.ok(&["ls", "-C", "/out"]);
-    assert_eq!(listing.lines().filter(|path| !path.starts_with("/out/part-")).collect::<Vec<_>>(), ["/out/_SUCCESS"]);
+    assert_eq!(
+        listing.lines().filter(|path| !path.starts_with("/out/part-")).collect::<Vec<_>>(),
+        ["/out/_SUCCESS"]
+    );
     assert_eq!(cluster.ok(&["ls", "-C", "/.quern/jobs/*"]), "");
 }
 
@@ -73,7 +76,8 @@ fn await_start(cluster: &Cluster, task: &str) {
 }
 
 fn await_parts(cluster: &Cluster, parts: usize) {
-    let committed = || cluster.run(&["ls", "-C", "/.quern/jobs/*/parts"]).stdout.iter().filter(|&&b| b == b'\n').count();
+    let committed =
+        || cluster.run(&["ls", "-C", "/.quern/jobs/*/parts"]).stdout.iter().filter(|&&b| b == b'\n').count();
     wait_until("parts to be committed", || committed() >= parts);
 }
 
@@ -102,7 +106,9 @@ fn a_paused_workers_reduce_changes_nothing_once_the_job_has_ended() {
     let job = stream(&cluster, "cat", reducer, 2);
     await_start(&cluster, "r0");
     await_start(&cluster, "r1");
-    let zombie = wait_for("its pid", || fs::read_to_string(marks(&cluster, "r0")[0].path()).ok()?.trim().parse::<u32>().ok());
+    let zombie = wait_for("its pid", || {
+        fs::read_to_string(marks(&cluster, "r0")[0].path()).ok()?.trim().parse::<u32>().ok()
+    });
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let jobs = client::jobs::Jobs::new(&cluster.client());
     let attempts = jobs.attempts(newest_job(&cluster).parse().unwrap(), "r0".parse().ok(), false);
@@ -154,7 +160,9 @@ fn a_job_whose_path_is_taken_meanwhile_fails_and_leaves_it_alone() {
     cluster.put("/out/mine", "kept");
     cluster.file("taken", "");
     let ended = job.wait_with_output().unwrap();
-    assert!(!ended.status.success() && String::from_utf8_lossy(&ended.stderr).contains("`/out': File exists"));
+    assert!(
+        !ended.status.success() && String::from_utf8_lossy(&ended.stderr).contains("`/out': File exists")
+    );
     assert_eq!(cluster.ok(&["ls", "-C", "/out"]), "/out/mine\n");
     assert!(!cluster.ok(&["ls", "-R", "/.quern/jobs"]).contains("part-"));
 }
@@ -222,8 +230,10 @@ fn a_repeated_submission_starts_nothing_even_after_the_history_is_lost() {
 fn a_map_only_rerun_takes_unchanged_parts_from_the_cache() {
     let cluster = start("--nodes 1");
     let grep = || {
-        let args = "job stream --json --incremental --overwrite -input /in -output /out -mapper cat -reducer NONE";
-        let report = cluster.run(&args.split(' ').chain(["-D", "mapreduce.job.maps=1"]).collect::<Vec<_>>()).json();
+        let args =
+            "job stream --json --incremental --overwrite -input /in -output /out -mapper cat -reducer NONE";
+        let report =
+            cluster.run(&args.split(' ').chain(["-D", "mapreduce.job.maps=1"]).collect::<Vec<_>>()).json();
         (report["maps"]["reused"].clone(), cluster.ok(&["cat", "/out/part-*"]))
     };
     let (reused, all) = grep();

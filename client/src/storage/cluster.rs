@@ -15,6 +15,7 @@ struct ClusterSink {
     client: Client,
     path: DfsPath,
     replication: Option<u8>,
+    parents: bool,
     writer: FileWriter,
 }
 
@@ -66,8 +67,15 @@ impl Storage for Client {
     }
 
     async fn create(&self, path: &DfsPath, replication: Option<u8>) -> Result<Box<dyn FileSink>> {
-        let writer = self.writer(replication);
-        Ok(Box::new(ClusterSink { client: self.clone(), path: path.clone(), replication, writer }))
+        Ok(self.sink(path, replication, true))
+    }
+
+    async fn create_in_existing_dir(
+        &self,
+        path: &DfsPath,
+        replication: Option<u8>,
+    ) -> Result<Box<dyn FileSink>> {
+        Ok(self.sink(path, replication, false))
     }
 
     async fn batch(&self, fence: Option<LeaseId>, changes: Vec<Change>) -> Result<Vec<Outcome>> {
@@ -76,6 +84,11 @@ impl Storage for Client {
 }
 
 impl Client {
+    fn sink(&self, path: &DfsPath, replication: Option<u8>, parents: bool) -> Box<dyn FileSink> {
+        let writer = self.writer(replication);
+        Box::new(ClusterSink { client: self.clone(), path: path.clone(), replication, parents, writer })
+    }
+
     /// Whether `hdfs://AUTHORITY/` means this cluster: a configured name, with any port, or a master's address.
     async fn goes_by(&self, authority: &str) -> Result<bool> {
         let host = authority.rsplit_once(':').map_or(authority, |(host, _)| host);
@@ -92,11 +105,9 @@ impl FileSink for ClusterSink {
     }
 
     async fn finish(self: Box<Self>) -> Result<()> {
-        let Self { client, path, replication, writer } = *self;
+        let Self { client, path, replication, parents, writer } = *self;
         let content = writer.finish().await?.into_iter().map(Content::Written).collect();
         let properties = Properties { replication, ..Properties::default() };
-        client
-            .apply(Change::Create { path, content, properties, existing: Existing::Replace, parents: true })
-            .await
+        client.apply(Change::Create { path, content, properties, existing: Existing::Replace, parents }).await
     }
 }

@@ -85,6 +85,16 @@ pub trait Storage: Send + Sync + 'static {
     /// Starts a file, which appears with its missing parents once it is finished, and replaces any file there.
     async fn create(&self, path: &DfsPath, replication: Option<u8>) -> Result<Box<dyn FileSink>>;
 
+    /// As [`create`](Self::create), but it makes no parents, so removing the directory refuses the file.
+    async fn create_in_existing_dir(
+        &self,
+        path: &DfsPath,
+        replication: Option<u8>,
+    ) -> Result<Box<dyn FileSink>> {
+        self.lookup(&path.join("..")?, false).await?;
+        self.create(path, replication).await
+    }
+
     /// See [`Client::batch`](crate::Client::batch), and [`LocalStorage`] for how far local files follow it.
     async fn batch(&self, fence: Option<LeaseId>, changes: Vec<Change>) -> Result<Vec<Outcome>>;
 

@@ -19,7 +19,8 @@ pub trait Sink: Send {
     fn finish(self: Box<Self>) -> io::Result<()>;
 }
 
-/// Starts a file of records. The writer blocks, so use it outside the runtime's own threads.
+/// Starts a file of records in a directory that exists: an attempt that outlives its job must not make the
+/// staging directory again. The writer blocks, so use it outside the runtime's own threads.
 pub fn create(
     storage: &Arc<dyn Storage>,
     runtime: &Handle,
@@ -27,7 +28,7 @@ pub fn create(
     replication: Option<u8>,
     options: &OutputOptions,
 ) -> io::Result<RecordWriter> {
-    let file = runtime.block_on(storage.create(path, replication))?;
+    let file = runtime.block_on(storage.create_in_existing_dir(path, replication))?;
     RecordWriter::new(Box::new(Stored { file, runtime: runtime.clone() }), options)
 }
 

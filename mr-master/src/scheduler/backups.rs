@@ -131,7 +131,8 @@ impl Job {
         let done = attempt.progress - head_start;
         let remaining = elapsed as f32 * (1.0 - attempt.progress) / done;
         let crawling = done > 0.0 && elapsed >= expected && remaining > 1.5 * expected as f32;
-        let stalled = still >= NOTICEABLE.max(if self.is_slow(attempt.node) { expected } else { 2 * expected });
+        let stalled =
+            still >= NOTICEABLE.max(if self.is_slow(attempt.node) { expected } else { 2 * expected });
         elapsed >= NOTICEABLE && (crawling || stalled)
     }
 

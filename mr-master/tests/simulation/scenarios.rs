@@ -216,7 +216,8 @@ fn s3_6_backups_hide_a_slow_worker() {
 fn a_worker_known_to_be_slow_gets_none_of_the_last_maps() {
     let mut world = World::new(1, 6, 1, 1);
     world.workers[0].slowness = 10.0;
-    let job = world.submit(Workload { homes: vec![(0..6).collect(); 60], task_time: 1000, ..Workload::default() });
+    let job =
+        world.submit(Workload { homes: vec![(0..6).collect(); 60], task_time: 1000, ..Workload::default() });
     assert_eq!(succeed(&mut world, job).attempts.backup, 0);
     assert_eq!(world.ended[&job].attempts.iter().filter(|attempt| &*attempt.node == "n0").count(), 1);
 }

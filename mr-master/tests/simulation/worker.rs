@@ -194,7 +194,9 @@ impl Worker {
         run.work += STEP as f32 / (self.slowness * (workload.task_time * size) as f32);
         match run.flaw {
             Some(Flaw::Fails(blame)) => return Some(Err(Failure::new(blame, "it was made to fail"))),
-            Some(Flaw::BadRecord) if skipping.is_none() => return Some(Err(Failure::new(Blame::Task, "a bad record"))),
+            Some(Flaw::BadRecord) if skipping.is_none() => {
+                return Some(Err(Failure::new(Blame::Task, "a bad record")));
+            }
             Some(Flaw::Stalls) => run.work = run.work.min(0.5),
             _ => {}
         }

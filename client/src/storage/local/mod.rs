@@ -74,6 +74,10 @@ impl Storage for LocalStorage {
 
     async fn create(&self, path: &DfsPath, _: Option<u8>) -> Result<Box<dyn FileSink>> {
         change::make_parents(path)?;
+        self.create_in_existing_dir(path, None).await
+    }
+
+    async fn create_in_existing_dir(&self, path: &DfsPath, _: Option<u8>) -> Result<Box<dyn FileSink>> {
         Ok(Box::new(draft::DraftSink(Arc::new(Draft::new(path.clone())?))))
     }
 
