@@ -63,7 +63,9 @@ pub async fn run(node: Arc<Node>, orders: mpsc::Sender<Vec<Order>>) {
                 AbortOnDropHandle::new(tokio::spawn(beat_to(node.clone(), master.clone(), orders.clone())))
             });
         }
-        if host.shutdown.run_until_cancelled(members.changed()).await.is_none() {
+        // The host may learn of masters by other means, which matters when no known one is left.
+        let changed = timeout(HEARTBEAT_INTERVAL, members.changed());
+        if host.shutdown.run_until_cancelled(changed).await.is_none() {
             break;
         }
     }

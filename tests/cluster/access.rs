@@ -53,8 +53,8 @@ fn every_route_of_every_server_checks_its_token() {
             for stranger in ["", &foreign] {
                 let statuses =
                     ["GET", "POST"].map(|method| http(&process.address, method, route, stranger).0);
-                let refused =
-                    statuses.contains(&401) && statuses.iter().all(|status| [400, 401, 405].contains(status));
+                let refused = statuses.iter().any(|status| [401, 403].contains(status))
+                    && statuses.iter().all(|status| [401, 403, 405].contains(status));
                 assert!(refused, "{} {route}: {statuses:?}", process.role);
             }
         }

@@ -2,7 +2,6 @@
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::AsFd;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
@@ -70,8 +69,7 @@ pub async fn run(args: Args) -> Result<()> {
     };
     let machine = Host::new(server(Role::DfsMaster)?, dir.0.clone(), secret.clone(), masters)?;
     let machine = Host { shutdown: on_stop_signal()?, ..machine };
-    // `dfs up` keeps the list for its own nodes.
-    tokio::spawn(follow_masters(machine.master(), secret.uses_tls().then(|| dir.0.join(REMEMBERED_FILE))));
+    tokio::spawn(follow_masters(machine.clone(), dir.clone()));
 
     let (mut claims, mut servers) = (Vec::new(), Vec::new());
     for &role in settings.roles() {
@@ -128,17 +126,25 @@ fn on_stop_signal() -> Result<CancellationToken> {
     Ok(shutdown)
 }
 
-async fn follow_masters(master: Leader, file: Option<PathBuf>) {
+async fn follow_masters(host: Host, dir: NodeDir) {
+    let master = host.master().with_patience(Duration::ZERO);
     let mut saved = Remembered::default();
     loop {
-        if let Ok(defaults) = master.call(&GetDefaults).await {
-            master.learn(defaults.masters.iter().cloned());
-            let current = Remembered { masters: defaults.masters };
-            if let Some(file) = file.as_ref().filter(|_| current != saved) {
-                match save_toml(file, &current) {
-                    Ok(()) => saved = current,
-                    Err(error) => tracing::warn!(%error, "cannot save the masters' addresses"),
+        match master.call(&GetDefaults).await {
+            Ok(defaults) => {
+                master.learn(defaults.masters.iter().cloned());
+                let current = Remembered { masters: defaults.masters };
+                // `dfs up` keeps the list for its own nodes, whose ports can pass to another cluster.
+                if host.secret.uses_tls() && current != saved {
+                    match save_toml(&dir.0.join(REMEMBERED_FILE), &current) {
+                        Ok(()) => saved = current,
+                        Err(error) => tracing::warn!(%error, "cannot save the masters' addresses"),
+                    }
                 }
+            }
+            // The settings may by now name masters that we were never told of.
+            Err(_) => {
+                master.learn(dir.settings().ok().and_then(|settings| settings.masters).unwrap_or_default())
             }
         }
         tokio::time::sleep(LEARN_EVERY).await;
