@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use proto::auth::{Claims, Token};
 use proto::master::{Defaults, GetDefaults};
-use proto::namespace::{Change, Outcome};
+use proto::namespace::{Content, Change, Outcome};
 use proto::rpc::{Leader, Transport};
-use proto::{Address, DfsPath, Host, LeaseId, NodeName, Result};
+use proto::{ChunkId, Address, DfsPath, Host, LeaseId, NodeName, Result};
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::{Profile, Session, data};
@@ -144,9 +144,15 @@ impl Client {
     }
 
     /// Applies all of `changes` or none, exactly once, and only while `fence` is a current lease.
-    /// They are durable when this returns.
+    /// They are durable when this returns. If they are refused, the chunks written for their new files are freed.
     pub async fn batch(&self, fence: Option<LeaseId>, changes: Vec<Change>) -> Result<Vec<Outcome>> {
-        self.session().await?.batch(fence, changes).await
+        let (session, chunks) = (self.session().await?, written_chunks(&changes));
+        let outcomes = session.batch(fence, changes).await;
+        if outcomes.is_err() && !chunks.is_empty() {
+            // The session may last for months. Chunks that a file did take are not touched.
+            tokio::spawn(async move { drop(session.batch(None, vec![Change::Abandon { chunks }]).await) });
+        }
+        outcomes
     }
 
     /// A batch of one.
@@ -161,4 +167,12 @@ impl Client {
             session.close().await;
         }
     }
+}
+
+fn written_chunks(changes: &[Change]) -> Vec<ChunkId> {
+    let parts = changes.iter().flat_map(|change| match change {
+        Change::Create { content, .. } => &content[..],
+        _ => &[],
+    });
+    parts.filter_map(|part| if let Content::Written(written) = part { Some(written.chunk) } else { None }).collect()
 }

@@ -12,6 +12,9 @@ use crate::{ChunkId, DfsPath, FileId, LeaseId, NodeName, SessionId};
 
 /// Holds the cluster's own files, such as those of running jobs. Listings of `/` leave it out.
 pub const SYSTEM_DIR: &str = "/.quern";
+/// The replication of a file that a server creates only to keep other files' chunks alive, with the copies that
+/// they have. It takes no other properties.
+pub const PIN: u8 = 0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {

@@ -12,6 +12,7 @@ mod linearizability;
 mod masters;
 mod repair;
 mod rust_jobs;
+mod sharing;
 mod shell;
 mod streaming;
 mod sync;

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use client::Listing;
 use client::glob::{NamePattern, is_pattern};
+use futures_util::stream::{self, LocalBoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 use jiff::tz::TimeZone;
 use proto::namespace::Status;
@@ -39,9 +40,11 @@ impl Lister<'_> {
             return self.print(std::slice::from_ref(item));
         }
         if self.args.has("-R") {
-            let mut pages = item.list(Listing::TREE).chunks(GROUP);
+            let mut pages = below(item).chunks(GROUP);
             while let Some(page) = pages.next().await {
-                self.print(&page.into_iter().collect::<Result<Vec<_>>>()?)?;
+                let (items, refusals): (Vec<_>, Vec<_>) = page.into_iter().partition(Result::is_ok);
+                self.print(&Vec::from_iter(items.into_iter().flatten()))?;
+                refusals.into_iter().try_for_each(|refusal| self.shell.check(&item.origin, refusal).map(drop))?;
             }
             return Ok(());
         }
@@ -97,6 +100,47 @@ impl Lister<'_> {
     }
 }
 
+/// Everything below `top`, depth first. A directory that may not be read is an error, after which the rest follows.
+///
+/// The master walks the tree until it meets such a directory. From there on it is asked for one directory at a time.
+fn below(top: &Item) -> LocalBoxStream<'_, Result<Item>> {
+    if !top.status().is_dir() {
+        return stream::empty().boxed_local();
+    }
+    let mut last = top.path().clone();
+    let rest_after = move |found: Result<Item>| match found {
+        Err(error) if error.path_fault() == Some(PathFault::PermissionDenied) => {
+            let last = last.clone();
+            let is_new = move |item: &Item| std::future::ready(item.path().names().gt(last.names()));
+            one_by_one(top.clone()).try_filter(is_new).left_stream()
+        }
+        found => {
+            found.iter().for_each(|item| last.clone_from(item.path()));
+            stream::iter([found]).right_stream()
+        }
+    };
+    top.list(Listing::TREE).flat_map(rest_after).boxed_local()
+}
+
+fn one_by_one(top: Item) -> LocalBoxStream<'static, Result<Item>> {
+    let children = |dir: &Item| {
+        let origin = dir.origin.clone();
+        let entries = origin.storage().list(dir.path(), Listing::CHILDREN);
+        entries.map_ok(move |entry| Item { origin: origin.clone(), entry })
+    };
+    let next = stream::unfold(vec![children(&top)], move |mut open| async move {
+        loop {
+            let Some(found) = open.last_mut()?.next().await else {
+                open.pop();
+                continue;
+            };
+            open.extend(found.iter().filter(|item| item.status().is_dir()).map(children));
+            return Some((found, open));
+        }
+    });
+    next.boxed_local()
+}
+
 fn widen(widths: &mut Widths, needed: Widths) {
     *widths = std::array::from_fn(|column| widths[column].max(needed[column]));
 }
@@ -114,8 +158,9 @@ pub async fn find(shell: &Shell<'_>, args: &Args) -> Done {
         shell.begin_array();
     }
     let search = async |top: &Item| {
-        let mut tree = top.tree(true);
-        while let Some(item) = tree.try_next().await? {
+        let mut tree = stream::iter([Ok(top.clone())]).chain(below(top));
+        while let Some(found) = tree.next().await {
+            let Some(item) = shell.check(&top.origin, found)? else { continue };
             match wanted(item.path().name()) {
                 true if args.has("--json") => shell.element(&format::json(&item.entry))?,
                 true => shell.write(format!("{item}{end}").as_bytes())?,

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use proto::auth::Claims;
+use proto::auth::{Claims, Rank};
 use proto::master::MAX_ATTRIBUTE;
-use proto::namespace::{Change, Content, Existing, Properties, Quota};
+use proto::namespace::{PIN, Change, Content, Existing, Properties, Quota};
 use proto::units::Millis;
 use proto::{DfsPath, Error, FileId, PathFault, Result, SessionId};
 
@@ -169,7 +169,7 @@ impl FileSystem {
         for part in content {
             let piece = match part {
                 Content::Written(written) => self.publish(actor, written)?,
-                Content::Shared(extent) => self.share_extent(extent)?,
+                Content::Shared(extent) => self.piece_of(extent)?,
             };
             let own = piece.filter(|_| matches!(part, Content::Written(_)));
             written_with = own.map(|piece| self.chunks[piece.chunk.0].replication).or(written_with);
@@ -178,11 +178,13 @@ impl FileSystem {
         }
         inode.body = file_body(pieces, path)?;
         inode.replication = written_with.unwrap_or(actor.rules.replication);
-        self.set_properties(actor.caller, &mut inode, properties, path)?;
-        // A file that only pins another's chunks must not cause copies of them.
-        if written_with.is_some() || properties.replication.is_some() {
-            self.replicate(&inode);
+        let is_pin = actor.caller.rank == Rank::Server && written_with.is_none() && properties.replication == Some(PIN);
+        if is_pin {
+            inode.replication = PIN;
+        } else {
+            self.set_properties(actor.caller, &mut inode, properties, path)?;
         }
+        inode.pieces().for_each(|piece| self.hold(piece.chunk, inode.replication));
         let id = self.add_inode(inode);
         self.attach(actor, dir, path.name(), id, NOWHERE).map_err(|fault| fault.at(path))
     }
@@ -245,12 +247,12 @@ impl FileSystem {
             }
             self.require(actor.caller, source, READ, path)?;
             self.destroy(actor, source, path, false)?;
-            pieces.extend(self.inodes[source.0].pieces());
+            let moved = self.inodes[source.0].clone();
+            pieces.extend(moved.pieces());
+            self.replicate(&moved, self.inodes[id.0].replication);
             self.inodes.update(source.0, |inode| inode.body = Body::Empty);
         }
-        self.rewrite(actor, id, pieces, target)?;
-        self.replicate(&self.inodes[id.0].clone());
-        Ok(())
+        self.rewrite(actor, id, pieces, target)
     }
 
     fn truncate(&mut self, actor: &Actor, path: &DfsPath, length: u64) -> Result<()> {
@@ -258,7 +260,7 @@ impl FileSystem {
         let (mut kept, mut left) = (Vec::new(), length);
         for piece in self.inodes[id.0].clone().pieces() {
             match left.min(piece.length.into()) as u32 {
-                0 => self.release_chunk(piece.chunk),
+                0 => self.let_go(piece.chunk, self.inodes[id.0].replication),
                 length => kept.push(Piece { length, ..piece }),
             }
             left = left.saturating_sub(piece.length.into());
@@ -280,9 +282,7 @@ impl FileSystem {
         let id = self.resolve_editable(actor, path)?;
         let mut changed = self.inodes[id.0].clone();
         self.set_properties(actor.caller, &mut changed, properties, path)?;
-        if properties.replication.is_some() {
-            self.replicate(&changed);
-        }
+        self.replicate(&self.inodes[id.0].clone(), changed.replication);
         self.resize(id, |inode| *inode = changed).map_err(|fault| fault.at(path))
     }
 

@@ -1,7 +1,13 @@
 //! The chunk table. A chunk lives as long as a file refers to it, or the session that it was allocated to.
+//!
+//! It has the highest replication among the files that refer to it now, so that no file has fewer copies than it
+//! shows, and none that has gone leaves more behind.
+
+use std::collections::BTreeMap;
 
 use proto::chunk::{Extent, Written};
 use proto::master::MAX_CHANGES;
+use proto::namespace::PIN;
 use proto::{ChunkId, Error, Result};
 use serde::{Deserialize, Serialize};
 
@@ -23,6 +29,9 @@ pub struct Chunk {
     /// Its length is final. Only a sealed chunk is copied.
     pub sealed: bool,
 }
+
+/// How many of a chunk's references ask for each replication.
+pub type Demand = BTreeMap<u8, u32>;
 
 impl Chunk {
     pub const FIRST_VERSION: u32 = 1;
@@ -76,7 +85,7 @@ impl FileSystem {
         }
     }
 
-    /// Hands a chunk from the session to a file. An empty one is freed instead.
+    /// Takes a chunk from the session, for a file that must then hold it. An empty one is freed instead.
     pub(super) fn publish(&mut self, actor: &Actor, written: &Written) -> Result<Option<Piece>> {
         let id = written.chunk;
         if self.unpublished.remove(id.0).is_none_or(|session| Some(session) != actor.session) {
@@ -86,7 +95,6 @@ impl FileSystem {
             self.free(id);
             return Ok(None);
         }
-        self.share(id);
         self.commit_length(actor, written).map(Some)
     }
 
@@ -107,27 +115,53 @@ impl FileSystem {
         Ok(Piece { chunk: id, length })
     }
 
-    pub(super) fn share(&mut self, id: ChunkId) {
-        self.chunks.update(id.0, |chunk| chunk.references += 1);
-    }
-
-    pub(super) fn share_extent(&mut self, extent: &Extent) -> Result<Option<Piece>> {
+    pub(super) fn piece_of(&self, extent: &Extent) -> Result<Option<Piece>> {
         let id = extent.chunk;
         match self.chunk(id) {
             _ if extent.length == 0 => Ok(None),
             Some(chunk) if extent.length <= chunk.length.into() => {
-                self.share(id);
                 Ok(Some(Piece { chunk: id, length: extent.length as u32 }))
             }
             _ => Err(Error::ChunkFreed(id)),
         }
     }
 
-    pub(super) fn release_chunk(&mut self, id: ChunkId) {
-        if self.chunks[id.0].references == 1 {
-            self.free(id);
-        } else {
-            self.chunks.update(id.0, |chunk| chunk.references -= 1);
+    /// Counts a reference from a file of this replication.
+    pub(super) fn hold(&mut self, id: ChunkId, replication: u8) {
+        self.recount(id, replication, 1);
+    }
+
+    pub(super) fn let_go(&mut self, id: ChunkId, replication: u8) {
+        self.recount(id, replication, -1);
+    }
+
+    /// Makes the references that `file` has count as those of a file of this replication.
+    pub(super) fn replicate(&mut self, file: &Inode, replication: u8) {
+        for piece in file.pieces().filter(|_| replication != file.replication) {
+            self.hold(piece.chunk, replication);
+            self.let_go(piece.chunk, file.replication);
+        }
+    }
+
+    fn recount(&mut self, id: ChunkId, asked: u8, step: i32) {
+        let before = self.chunks[id.0];
+        let unanimous = || Demand::from([(before.replication, before.references)]);
+        let mut demand = self.demands.remove(id.0).unwrap_or_else(unanimous);
+        let count = demand.entry(asked).or_default();
+        *count = count.saturating_add_signed(step);
+        demand.retain(|_, count| *count > 0);
+        let replication = match demand.last_key_value() {
+            None => return self.free(id),
+            Some((&PIN, _)) => before.replication,
+            Some((&highest, _)) => highest,
+        };
+        let references = demand.values().sum();
+        self.chunks.update(id.0, |chunk| (chunk.references, chunk.replication) = (references, replication));
+        if !demand.keys().eq([&replication]) {
+            self.demands.insert(id.0, demand);
+        }
+        if replication != before.replication {
+            self.events.push(Event::Changed(id));
         }
     }
 
@@ -135,17 +169,6 @@ impl FileSystem {
         self.chunks.remove(id.0);
         self.unpublished.remove(id.0);
         self.events.push(Event::Freed(id));
-    }
-
-    /// Gives a file's chunks its replication. A shared chunk's only rises, since another file may want more.
-    pub(super) fn replicate(&mut self, file: &Inode) {
-        for Piece { chunk: id, .. } in file.pieces() {
-            let Chunk { replication, references, .. } = self.chunks[id.0];
-            if file.replication > replication || (file.replication < replication && references == 1) {
-                self.chunks.update(id.0, |chunk| chunk.replication = file.replication);
-                self.events.push(Event::Changed(id));
-            }
-        }
     }
 
     pub(super) fn seal(&mut self, chunks: &[ChunkId]) {

@@ -37,7 +37,7 @@ impl FileSystem {
                 inode.owner = fresh.owner;
             }
             (inode.parent, inode.state) = (parent, state);
-            inode.pieces().for_each(|piece| fs.share(piece.chunk));
+            inode.pieces().for_each(|piece| fs.hold(piece.chunk, inode.replication));
             let id = fs.add_inode(inode);
             if let Some(&Directory { children, usage, .. }) = fs.directories.get(original.0) {
                 fs.directories.insert(id.0, Directory { children, usage, ..Directory::default() });

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::access::WRITE;
 use super::changes::{Actor, MAX_PIECES};
-use super::inode::{Inode, State};
+use super::inode::State;
 use super::{Done, FileSystem};
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -102,7 +102,7 @@ impl FileSystem {
         } else if let Some(piece) = self.publish(actor, written)? {
             self.seal(lease.open.as_slice());
             self.leases.insert(id, Lease { open: Some(piece.chunk), ..lease });
-            self.replicate(&Inode { body: vec![piece].into(), ..inode.clone() });
+            self.hold(piece.chunk, inode.replication);
             pieces.push(piece);
         }
         if pieces.len() > MAX_PIECES {

@@ -51,6 +51,8 @@ pub struct FileSystem {
     names: Undoable<Names>,
     attributes: Undoable<IdMap<Arc<Attributes>>>,
     chunks: Undoable<IdMap<Chunk>>,
+    /// Only for chunks whose references do not all ask for the replication that they have.
+    demands: Undoable<IdMap<chunks::Demand>>,
     /// Allocated chunks that no file has taken yet.
     unpublished: Undoable<IdMap<SessionId>>,
     leases: Undoable<BTreeMap<LeaseId, Lease>>,
@@ -141,6 +143,7 @@ impl FileSystem {
         self.names.settle(keep);
         self.attributes.settle(keep);
         self.chunks.settle(keep);
+        self.demands.settle(keep);
         self.unpublished.settle(keep);
         self.leases.settle(keep);
         self.leased.settle(keep);

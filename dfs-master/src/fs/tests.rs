@@ -1,9 +1,9 @@
 use std::time::Duration;
 
 use proto::auth::{Claims, Rank};
-use proto::chunk::Written;
+use proto::chunk::{Extent, Written};
 use proto::master::{Batch, List};
-use proto::namespace::{Change, Content, Existing, FileRef, Properties, Quota};
+use proto::namespace::{Change, Content, Existing, FileRef, PIN, Properties, Quota};
 use proto::{DfsPath, Error, PathFault, rpc};
 
 use super::*;
@@ -56,6 +56,10 @@ fn copy(from: &str, to: &str, read_only: bool) -> Change {
 
 fn chmod(at: &str, mode: u16) -> Change {
     Change::Set { path: path(at), properties: Properties { mode: Some(mode), ..Properties::default() } }
+}
+
+fn setrep(at: &str, replication: u8) -> Change {
+    Change::Set { path: path(at), properties: Properties { replication: Some(replication), ..Properties::default() } }
 }
 
 fn extend(lease: LeaseId, offset: u64, written: Written) -> Change {
@@ -160,14 +164,17 @@ impl Rig {
     fn check_totals(&self) {
         let (fs, mut references) = (&self.fs, BTreeMap::new());
         for (id, inode) in fs.inodes.iter() {
-            inode.pieces().for_each(|piece| *references.entry(piece.chunk).or_insert(0) += 1);
+            for piece in inode.pieces() {
+                let (count, highest) = references.entry(piece.chunk).or_insert((0, 0));
+                (*count, *highest) = (*count + 1, inode.replication.max(*highest));
+            }
             let children: Vec<_> = fs.names.of(FileId(id)).map(|(_, child)| *child).collect();
             assert!(children.iter().all(|child| fs.inodes[child.0].parent.0 == id));
             let counted = children.iter().fold(inode.usage(), |sum, child| sum + fs.usage(*child));
             assert_eq!(rpc::encode(&counted), rpc::encode(&fs.usage(FileId(id))));
             assert_eq!(fs.status(FileId(id)).children, children.len() as u64);
         }
-        let recorded = fs.chunks_from(ChunkId(0)).map(|(id, chunk)| (id, chunk.references));
+        let recorded = fs.chunks_from(ChunkId(0)).map(|(id, chunk)| (id, (chunk.references, chunk.replication)));
         assert_eq!(recorded.collect::<BTreeMap<_, _>>(), references);
     }
 }
@@ -186,7 +193,7 @@ fn random_batches_apply_whole_or_not_at_all_and_leak_nothing() {
                     (0..random.usize(1..4)).fold("/t".to_owned(), |at, _| format!("{at}/{}", random.u8(..3)))
                 };
                 let (a, b) = (pick(), pick());
-                changes.push(match random.u8(..11) {
+                changes.push(match random.u8(..13) {
                     0..=2 => {
                         create(&a, vec![Content::Written(written(rig.allocate("root"), random.u64(..100)))])
                     }
@@ -201,6 +208,7 @@ fn random_batches_apply_whole_or_not_at_all_and_leak_nothing() {
                     7 => Change::Concat { target: path(&a), sources: vec![path(&b)] },
                     8 => Change::Truncate { path: path(&a), length: random.u64(..50) },
                     9 => Change::Restore { path: path(&a) },
+                    10 | 11 => setrep(&random.choice(rig.list("/", true, 1000)).unwrap(), random.u8(1..5)),
                     _ => Change::Acquire { file: FileRef::Path(path(&a)), steal: false },
                 });
             }
@@ -216,6 +224,7 @@ fn random_batches_apply_whole_or_not_at_all_and_leak_nothing() {
         rig.batch("root", [remove("/t", false), Change::EmptyTrash]).unwrap();
         rig.command(Command::EndSessions(vec![session("root")])).unwrap();
         assert!(rig.fs.chunks.is_empty() && rig.fs.unpublished.is_empty() && rig.fs.leases.is_empty());
+        assert!(rig.fs.demands.is_empty());
         assert_eq!(rig.fs.inodes.iter().count(), 5, "the root, /tmp, /user and two homes");
     }
 }
@@ -285,6 +294,37 @@ fn a_snapshot_is_read_only_and_keeps_its_chunks() {
     rig.ok(remove("/d/f", false));
     assert_eq!(rig.freed, []);
     rig.ok(remove("/d/old", false));
+    assert_eq!(rig.freed, [chunk]);
+}
+
+#[test]
+fn a_shared_chunk_has_the_highest_replication_of_the_files_that_remain() {
+    let mut rig = Rig::new();
+    let chunk = rig.put("/f", 10);
+    let share = |at: &str, replication| Change::Create {
+        path: path(at),
+        content: vec![Content::Shared(Extent { chunk, length: 10, grant: Default::default() })],
+        properties: Properties { replication, ..Properties::default() },
+        existing: Existing::Refuse,
+        parents: false,
+    };
+    assert!(rig.batch("bob", [share("/tmp/free", Some(PIN))]).is_err());
+    for (user, change, replication) in [
+        ("bob", share("/tmp/greedy", Some(64)), 64),
+        ("bob", remove("/tmp/greedy", false), 3),
+        ("root", copy("/f", "/snapshot", true), 3),
+        ("root", setrep("/f", 1), 3),
+        ("root", remove("/snapshot", false), 1),
+        ("root", share("/pin", Some(PIN)), 1),
+        ("root", share("/copy", None), 3),
+        ("root", Change::Concat { target: path("/f"), sources: vec![path("/copy")] }, 1),
+        ("root", setrep("/f", 2), 2),
+        ("root", remove("/f", false), 2),
+    ] {
+        rig.batch(user, [change.clone()]).unwrap();
+        assert_eq!(rig.fs.chunk(chunk).unwrap().replication, replication, "after {change:?}");
+    }
+    rig.ok(remove("/pin", false));
     assert_eq!(rig.freed, [chunk]);
 }
 

@@ -102,6 +102,6 @@ impl FileSystem {
         self.attributes.remove(id.0);
         self.directories.remove(id.0);
         let inode = self.inodes.remove(id.0).expect("garbage is dismantled once");
-        inode.pieces().for_each(|piece| self.release_chunk(piece.chunk));
+        inode.pieces().for_each(|piece| self.let_go(piece.chunk, inode.replication));
     }
 }

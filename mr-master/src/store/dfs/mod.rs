@@ -22,7 +22,7 @@ use async_trait::async_trait;
 use client::{Client, Session, Storage};
 use proto::auth::Secret;
 use proto::job::{Content as BlobContent, JobId, JobReport, JobSpec, JobState, Program};
-use proto::namespace::{Change, Content, Existing, Properties, SYSTEM_DIR};
+use proto::namespace::{PIN, Change, Content, Existing, Properties, SYSTEM_DIR};
 use proto::{DfsPath, Error, LeaseId, Result, rpc};
 
 use self::records::{ENDING, PART, SPEC, TICKET};
@@ -123,7 +123,8 @@ impl Store for DfsStore {
             let mut changes = self.store_spec(&dir, &spec).await?;
             let owner = Some(ticket.claims.user.clone());
             changes.push(make_dir(&dir.work.root, Properties { owner, group, ..mode(0o700) }));
-            changes.extend(as_submitter(&ticket, dir.work.prepare().into_iter().chain([pin(&dir, &spec)])));
+            changes.extend(as_submitter(&ticket, dir.work.prepare()));
+            changes.push(pin(&dir, &spec));
             changes.extend(records::set(&dir.root, TICKET, &*ticket));
             self.batch(changes).await?;
             self.reuse(&dir, &ticket, &spec).await
@@ -206,7 +207,7 @@ fn pin(dir: &JobDir, spec: &JobSpec) -> Change {
     Change::Create {
         path: dir.work.input.clone(),
         content: spec.pinned.iter().chain(shipped).copied().map(Content::Shared).collect(),
-        properties: Properties { replication: Some(1), ..Properties::default() },
+        properties: Properties { replication: Some(PIN), ..Properties::default() },
         existing: Existing::Refuse,
         parents: false,
     }
