@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use proto::heartbeat::{HEARTBEAT_INTERVAL, Heartbeat, HeartbeatReply, Order};
+use proto::heartbeat::{HEARTBEAT_INTERVAL, Heartbeat, HeartbeatReply};
 use proto::{Address, ChunkId, Error, Result};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
@@ -14,6 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::Reporter;
 use crate::node::{Node, blocking};
+use crate::orders::Orders;
 
 /// The pause between beats starts here while a master is starting or electing, so that serving begins promptly.
 const FIRST_PAUSE: Duration = Duration::from_millis(4);
@@ -46,7 +47,7 @@ impl Reports {
 }
 
 /// Keeps one task beating to each master. Returns once the server is stopping and has said so.
-pub async fn run(node: Arc<Node>, orders: mpsc::Sender<Vec<Order>>) {
+pub async fn run(node: Arc<Node>, orders: mpsc::Sender<Orders>) {
     let (host, incarnation) = (&node.host, fastrand::u64(..));
     let mut members = node.reports.members.subscribe();
     let mut tasks = HashMap::new();
@@ -85,7 +86,7 @@ enum Standing {
     Refused,
 }
 
-async fn beat_to(node: Arc<Node>, master: Address, orders: mpsc::Sender<Vec<Order>>) {
+async fn beat_to(node: Arc<Node>, master: Address, orders: mpsc::Sender<Orders>) {
     let mut news = node.reports.news.subscribe();
     let (mut standing, mut pause) = (None, FIRST_PAUSE);
     loop {
@@ -116,7 +117,7 @@ async fn beat_to(node: Arc<Node>, master: Address, orders: mpsc::Sender<Vec<Orde
     }
 }
 
-async fn beat(node: &Arc<Node>, master: &Address, orders: &mpsc::Sender<Vec<Order>>) -> Result<Standing> {
+async fn beat(node: &Arc<Node>, master: &Address, orders: &mpsc::Sender<Orders>) -> Result<Standing> {
     let mut reply: HeartbeatReply = node.host.transport.call(master, &next_beat(node, master).await?).await?;
     if let Some(authority) = reply.authority {
         node.on_disk(move |store| store.obey(authority)).await?;
@@ -126,7 +127,7 @@ async fn beat(node: &Arc<Node>, master: &Address, orders: &mpsc::Sender<Vec<Orde
         if !reply.orders.is_empty() {
             // Unless the beat counts as answered, the master sends these again.
             let behind = |_| Error::Busy { reason: "too many orders are waiting".to_owned() };
-            orders.try_send(std::mem::take(&mut reply.orders)).map_err(behind)?;
+            orders.try_send((authority, std::mem::take(&mut reply.orders))).map_err(behind)?;
         }
     }
     node.reports.with(master, |reporter| reporter.answered(&reply))?;

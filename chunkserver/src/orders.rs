@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use proto::ChunkId;
 use proto::chunk::SMALL_CHUNK;
-use proto::heartbeat::Order;
+use proto::heartbeat::{Authority, Order};
 use tokio::sync::{Notify, Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -22,6 +22,9 @@ use crate::scrub;
 pub const MAX_QUEUED: usize = 64;
 /// The longest gap between compactions. Small chunks also leave their packs by growing or being replaced.
 const COMPACT_EVERY: Duration = Duration::from_secs(600);
+
+/// The orders in one reply, and who gave them.
+pub type Orders = (Authority, Vec<Order>);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Work {
@@ -40,7 +43,7 @@ struct Foreman {
     tasks: JoinSet<Vec<Work>>,
 }
 
-pub async fn carry_out(node: Arc<Node>, mut queue: mpsc::Receiver<Vec<Order>>, repair_rate: u64) {
+pub async fn carry_out(node: Arc<Node>, mut queue: mpsc::Receiver<Orders>, repair_rate: u64) {
     let (has_deleted, under_way, tasks) = Default::default();
     let (repairer, verifier) =
         (Arc::new(Repairer::new(node.clone(), repair_rate)), Arc::new(Semaphore::new(1)));
@@ -56,7 +59,7 @@ pub async fn carry_out(node: Arc<Node>, mut queue: mpsc::Receiver<Vec<Order>>, r
 }
 
 impl Foreman {
-    async fn start(&mut self, orders: Vec<Order>) {
+    async fn start(&mut self, (master, orders): Orders) {
         let (mut doomed, mut copies, mut suspects) = (Vec::new(), Vec::new(), Vec::new());
         for order in orders {
             match order {
@@ -70,7 +73,7 @@ impl Foreman {
         }
         if !doomed.is_empty() {
             let delete = self.node.on_disk(move |store| {
-                store.delete(&doomed);
+                store.delete_for(master, &doomed);
                 Ok(())
             });
             drop(delete.await);

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use proto::auth::{Claims, Token};
 use proto::master::{Defaults, GetDefaults};
-use proto::namespace::{Content, Change, Outcome};
+use proto::namespace::{Change, Content, Outcome};
 use proto::rpc::{Leader, Transport};
-use proto::{ChunkId, Address, DfsPath, Host, LeaseId, NodeName, Result};
+use proto::{Address, ChunkId, DfsPath, Host, LeaseId, NodeName, Result};
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::{Profile, Session, data};
@@ -174,5 +174,7 @@ fn written_chunks(changes: &[Change]) -> Vec<ChunkId> {
         Change::Create { content, .. } => &content[..],
         _ => &[],
     });
-    parts.filter_map(|part| if let Content::Written(written) = part { Some(written.chunk) } else { None }).collect()
+    parts
+        .filter_map(|part| if let Content::Written(written) = part { Some(written.chunk) } else { None })
+        .collect()
 }

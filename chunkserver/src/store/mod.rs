@@ -205,10 +205,23 @@ impl Store {
     }
 
     pub fn delete(&self, chunks: &[ChunkId]) {
-        let mut index = self.index.lock();
-        let places: Vec<_> = chunks.iter().filter_map(|chunk| index.set(*chunk, None)).collect();
-        drop(index);
+        self.discard(self.forget(chunks));
+    }
+
+    /// Does nothing if another leader has been obeyed since `master` gave the order. That one may have been told of
+    /// these replicas, and have had the others deleted.
+    pub fn delete_for(&self, master: Authority, chunks: &[ChunkId]) {
+        let no_new_leader = self.obeying.lock();
+        let leads =
+            self.authority().is_some_and(|now| (now.restores, now.term) == (master.restores, master.term));
+        let places = if leads { self.forget(chunks) } else { Vec::new() };
+        drop(no_new_leader);
         self.discard(places);
+    }
+
+    fn forget(&self, chunks: &[ChunkId]) -> Vec<Place> {
+        let mut index = self.index.lock();
+        chunks.iter().filter_map(|chunk| index.set(*chunk, None)).collect()
     }
 
     /// Frees places that the index no longer names. If that fails, they are found again at the next start.

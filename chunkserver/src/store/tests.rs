@@ -252,6 +252,18 @@ fn a_foreign_or_outdated_master_is_refused_until_a_restore_is_declared() {
 }
 
 #[test]
+fn a_delete_that_waited_through_a_change_of_leader_is_dropped() {
+    let store = open(&[&disk()]);
+    store.write(A, 1, 0, b"a").unwrap();
+    store.write(B, 1, 0, b"b").unwrap();
+    store.obey(Authority { index: 51, ..MASTER }).unwrap();
+    store.delete_for(MASTER, &[A]);
+    store.obey(Authority { term: 6, index: 52, ..MASTER }).unwrap();
+    store.delete_for(MASTER, &[B]);
+    assert_eq!(store.replicas(), [(B, ReplicaState::Stored { length: 1 })]);
+}
+
+#[test]
 fn disks_of_two_clusters_are_not_mixed() {
     let (ours, theirs) = (disk(), disk());
     open(&[&ours]).obey(MASTER).unwrap();

@@ -44,7 +44,9 @@ impl Lister<'_> {
             while let Some(page) = pages.next().await {
                 let (items, refusals): (Vec<_>, Vec<_>) = page.into_iter().partition(Result::is_ok);
                 self.print(&Vec::from_iter(items.into_iter().flatten()))?;
-                refusals.into_iter().try_for_each(|refusal| self.shell.check(&item.origin, refusal).map(drop))?;
+                refusals
+                    .into_iter()
+                    .try_for_each(|refusal| self.shell.check(&item.origin, refusal).map(drop))?;
             }
             return Ok(());
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use proto::auth::{Claims, Rank};
 use proto::master::MAX_ATTRIBUTE;
-use proto::namespace::{PIN, Change, Content, Existing, Properties, Quota};
+use proto::namespace::{Change, Content, Existing, PIN, Properties, Quota};
 use proto::units::Millis;
 use proto::{DfsPath, Error, FileId, PathFault, Result, SessionId};
 
@@ -178,7 +178,9 @@ impl FileSystem {
         }
         inode.body = file_body(pieces, path)?;
         inode.replication = written_with.unwrap_or(actor.rules.replication);
-        let is_pin = actor.caller.rank == Rank::Server && written_with.is_none() && properties.replication == Some(PIN);
+        let is_pin = actor.caller.rank == Rank::Server
+            && written_with.is_none()
+            && properties.replication == Some(PIN);
         if is_pin {
             inode.replication = PIN;
         } else {

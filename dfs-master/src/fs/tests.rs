@@ -59,7 +59,10 @@ fn chmod(at: &str, mode: u16) -> Change {
 }
 
 fn setrep(at: &str, replication: u8) -> Change {
-    Change::Set { path: path(at), properties: Properties { replication: Some(replication), ..Properties::default() } }
+    Change::Set {
+        path: path(at),
+        properties: Properties { replication: Some(replication), ..Properties::default() },
+    }
 }
 
 fn extend(lease: LeaseId, offset: u64, written: Written) -> Change {
@@ -174,7 +177,8 @@ impl Rig {
             assert_eq!(rpc::encode(&counted), rpc::encode(&fs.usage(FileId(id))));
             assert_eq!(fs.status(FileId(id)).children, children.len() as u64);
         }
-        let recorded = fs.chunks_from(ChunkId(0)).map(|(id, chunk)| (id, (chunk.references, chunk.replication)));
+        let recorded =
+            fs.chunks_from(ChunkId(0)).map(|(id, chunk)| (id, (chunk.references, chunk.replication)));
         assert_eq!(recorded.collect::<BTreeMap<_, _>>(), references);
     }
 }

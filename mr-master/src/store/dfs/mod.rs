@@ -22,7 +22,7 @@ use async_trait::async_trait;
 use client::{Client, Session, Storage};
 use proto::auth::Secret;
 use proto::job::{Content as BlobContent, JobId, JobReport, JobSpec, JobState, Program};
-use proto::namespace::{PIN, Change, Content, Existing, Properties, SYSTEM_DIR};
+use proto::namespace::{Change, Content, Existing, PIN, Properties, SYSTEM_DIR};
 use proto::{DfsPath, Error, LeaseId, Result, rpc};
 
 use self::records::{ENDING, PART, SPEC, TICKET};
