@@ -18,6 +18,7 @@
 //! either master costs the caller only time.
 
 mod explain;
+mod input;
 mod job;
 mod locator;
 mod plan;
@@ -104,7 +105,11 @@ impl Jobs {
         let slots = self.slots().await?;
         let mut inputs = Vec::new();
         for input in &job.inputs {
-            inputs.push(self.absolute_pattern(input).await?);
+            let pattern = input::absolute_pattern(self.storage(), input).await?;
+            if self.master.locator().cluster().is_none() {
+                input::refuse_stream(&pattern)?;
+            }
+            inputs.push(pattern);
         }
         let output = match &job.output {
             Output::Directory { path, overwrite } => Output::Directory {
@@ -248,17 +253,6 @@ impl Jobs {
         }
         let workers = self.workers().await?;
         Ok(workers.iter().filter(|worker| worker.alive).map(|worker| worker.slots).sum::<u32>().max(1))
-    }
-
-    /// As [`Storage::resolve`], but a pattern may be longer than any path.
-    async fn absolute_pattern(&self, text: &str) -> Result<String> {
-        let (base, rest) = self.storage.anchor(text).await?;
-        Ok(match base.join(rest) {
-            Ok(path) => path.to_string(),
-            Err(_) if crate::glob::is_pattern(rest) && rest.starts_with('/') => rest.to_owned(),
-            Err(_) if crate::glob::is_pattern(rest) => format!("{base}/{rest}"),
-            Err(error) => return Err(error),
-        })
     }
 }
 

@@ -30,3 +30,32 @@ fn a_local_job_shows_what_its_tasks_print() {
     assert!(run.stderr.contains("<==\na remark\n"), "{}", run.stderr);
     run.ok();
 }
+
+#[test]
+fn the_working_directorys_name_is_never_a_glob() {
+    let place = Cluster::none();
+    place.file("d1/a.txt", "wrong\n");
+    place.file("d1/b.txt", "wrong\n");
+    for directory in ["d[1]", "{d1", "d*", r"d\1"] {
+        place.file(&format!("{directory}/a.txt"), "right\n");
+        let sort = |input| {
+            let mut command = place.command(&["job", "run", "sort", "--local", "--output", "-", "--input", input]);
+            Run::of(command.current_dir(place.dir().join(directory)), b"")
+        };
+        for input in ["a.txt", "*.txt", ".", "./{a,b}.txt"] {
+            assert_eq!(sort(input).ok(), "right\n", "{input} in {directory}");
+        }
+        assert!(sort("b.txt").failed().contains("No such file"));
+    }
+}
+
+#[test]
+fn a_pipe_is_refused_and_not_taken_for_an_empty_file() {
+    let place = Cluster::none();
+    place.shell("mkfifo pipe; touch empty").ok();
+    let sort = |input| place.shell(&format!("echo a | dfs job run sort --local --output - --input {input}"));
+    for input in ["pipe", "/dev/stdin", "/proc/version"] {
+        assert!(sort(input).failed().contains("not a regular file"), "{input}");
+    }
+    assert_eq!(sort("empty /dev/null").ok(), "");
+}
