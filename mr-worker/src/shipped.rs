@@ -5,10 +5,12 @@
 
 use std::collections::HashMap;
 use std::fs::{self, File};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, BufReader, Read};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use client::{ByteStream, Client, LocalStorage, Storage, StoredFile};
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -41,7 +43,7 @@ struct Entry {
     cached: Arc<Cached>,
     size: u64,
     /// Without isolation a task can write to its copy, and the next job must not see that.
-    modified: Option<SystemTime>,
+    stamp: u64,
     used: Instant,
 }
 
@@ -101,7 +103,7 @@ impl Shipped {
         let slot =
             self.slots.lock().entry((account.tag.clone(), blob.hash, archive.is_some())).or_default().clone();
         let mut slot = slot.lock().await;
-        if let Some(entry) = slot.as_mut().filter(|entry| entry.modified == last_change(&entry.cached.path)) {
+        if let Some(entry) = slot.as_mut().filter(|entry| entry.stamp == stamp(&entry.cached.path)) {
             entry.used = Instant::now();
             return Ok(entry.cached.clone());
         }
@@ -115,8 +117,8 @@ impl Shipped {
                 None => file,
             };
             share(&cached.path).context(cached.path.display())?;
-            let (size, modified) = (disk::tree_size(&cached.path), last_change(&cached.path));
-            Ok::<_, Error>(Entry { cached: Arc::new(cached), size, modified, used: Instant::now() })
+            let (size, stamp) = (disk::tree_size(&cached.path), stamp(&cached.path));
+            Ok::<_, Error>(Entry { cached: Arc::new(cached), size, stamp, used: Instant::now() })
         });
         Ok(slot.insert(entry.await?).cached.clone())
     }
@@ -189,8 +191,11 @@ impl Drop for Cached {
     }
 }
 
-fn last_change(root: &Path) -> Option<SystemTime> {
-    disk::tree(root).filter(|found| found.is_file()).filter_map(|file| file.modified().ok()).max()
+/// Changes when anything at or below `root` is written, added or removed.
+fn stamp(root: &Path) -> u64 {
+    let hasher = BuildHasherDefault::<DefaultHasher>::default();
+    let stamps = disk::tree(root).map(|file| hasher.hash_one((file.ino(), file.len(), file.modified().ok())));
+    stamps.fold(0, u64::wrapping_add)
 }
 
 fn too_large(name: &str, limit: u64) -> Error {
@@ -287,5 +292,38 @@ mod tests {
             assert!(refusal(blob(b"not an archive"), Some(format)).await.contains("invalid archive f"));
         }
         assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 0);
+    }
+
+    fn archives_of(name: &str, contents: &[u8]) -> [(Archive, Vec<u8>); 3] {
+        let mut tar = tar::Builder::new(Vec::new());
+        let mut header = tar::Header::new_gnu();
+        header.set_size(contents.len() as u64);
+        header.set_mode(0o600);
+        tar.append_data(&mut header, name, contents).unwrap();
+        let tar = tar.into_inner().unwrap();
+        let mut gzipped = Vec::new();
+        flate2::read::GzEncoder::new(&tar[..], Default::default()).read_to_end(&mut gzipped).unwrap();
+        let mut zip = zip::ZipWriter::new(io::Cursor::new(Vec::new()));
+        let options = zip::write::SimpleFileOptions::default();
+        zip.start_file(name, options.compression_method(zip::CompressionMethod::Deflated)).unwrap();
+        io::Write::write_all(&mut zip, contents).unwrap();
+        [(Archive::Tar, tar), (Archive::TarGz, gzipped), (Archive::Zip, zip.finish().unwrap().into_inner())]
+    }
+
+    #[tokio::test]
+    async fn archives_are_unpacked_and_again_once_a_task_has_removed_a_file() {
+        let dir = tempfile::tempdir().unwrap();
+        let (shipped, account) = (Shipped::new(MIB), account(dir.path()));
+        for (format, bytes) in archives_of("lib/words", b"fig") {
+            let blob = blob(&bytes);
+            let get = async || shipped.get(&account, &Fetcher::Local, "f", &blob, Some(format)).await.unwrap();
+            for _ in 0..2 {
+                let words = get().await.path.join("lib/words");
+                assert_eq!(fs::read(&words).unwrap(), b"fig", "{format:?}");
+                assert_eq!(words.metadata().unwrap().mode() & 0o777, 0o555);
+                assert!(words.starts_with(&get().await.path), "an untouched tree is used again");
+                fs::remove_file(words).unwrap();
+            }
+        }
     }
 }
