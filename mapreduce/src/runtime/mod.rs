@@ -11,6 +11,7 @@ pub(crate) mod map;
 mod parent;
 pub(crate) mod plan;
 pub(crate) mod reduce;
+mod side_files;
 mod skip;
 pub(crate) mod task;
 

@@ -1,6 +1,6 @@
 //! One attempt at one task: its settings, its counters, its progress and the files that it writes.
 
-use std::cell::{RefCell, RefMut};
+use std::cell::{OnceCell, RefCell, RefMut};
 use std::fs::File;
 use std::io;
 use std::num::NonZeroU32;
@@ -11,10 +11,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use bytes::Bytes;
+use proto::DfsPath;
 use proto::job::{AttemptId, Counters, JobCode, JobId, Phase, Policy, Program, Settings, TaskId};
 use proto::task::{Digest, JobContext, Plan, Progress, Success, TaskSpace, TaskStats};
 
-use super::Files;
+use super::{Files, side_files};
 use crate::Result;
 use crate::output::{self, OutputOptions, RecordWriter, Sink};
 
@@ -47,6 +48,8 @@ struct Attempt {
     stats: RefCell<TaskStats>,
     /// The final names of the staged files.
     outputs: RefCell<Vec<String>>,
+    /// Set once a script has been told of it.
+    side_directory: OnceCell<DfsPath>,
 }
 
 /// The part of an attempt that its progress reporter reads.
@@ -88,7 +91,7 @@ impl Task {
         let budget = requested_budget(&context.code.settings)?;
         let budget = budget.unwrap_or(DEFAULT_BUDGET.min((space.memory_limit / 2) as usize));
         let pulse = Arc::new(Pulse { moved: false.into(), progress: Mutex::new(Some(Progress::default())) });
-        let (counters, stats, outputs) = Default::default();
+        let (counters, stats, outputs, side_directory) = Default::default();
         let started = Instant::now();
         Ok(Task(Rc::new(Attempt {
             files,
@@ -101,6 +104,7 @@ impl Task {
             counters,
             stats,
             outputs,
+            side_directory,
         })))
     }
 
@@ -235,6 +239,12 @@ impl Task {
         )?)
     }
 
+    /// Where a script may put files that are to join the job's output.
+    pub(crate) fn side_directory(&self) -> proto::Result<&DfsPath> {
+        let directory = side_files::directory(self)?;
+        Ok(self.0.side_directory.get_or_init(|| directory))
+    }
+
     /// Makes a file from [`Task::create_part`] durable.
     pub(crate) fn finish_part(&self, part: RecordWriter) -> Result<()> {
         let (records, waited, started) = (part.records(), part.waited(), Instant::now());
@@ -265,6 +275,9 @@ impl Task {
     }
 
     pub(super) fn succeed(&self, digest: Digest) -> Result<Success> {
+        if let Some(directory) = self.0.side_directory.get().filter(|_| self.settings().get(DRY_RUN).is_none()) {
+            side_files::stage(self, directory, &mut self.0.outputs.borrow_mut())?;
+        }
         let counters = self.0.counters.take();
         if counters.iter().count() > Counters::MAX {
             return Err(proto::Error::over_limit("the number of counters", Counters::MAX).into());

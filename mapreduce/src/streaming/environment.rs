@@ -15,7 +15,7 @@ const VALUE_BYTES: usize = 100_000;
 
 /// Every setting under its current and old names, the task's identity and input, then `-cmdenv`.
 pub(super) fn variables(task: &Task, split: Option<&Split>) -> Result<BTreeMap<String, String>> {
-    let settings = task_settings(task, split);
+    let settings = task_settings(task, split)?;
     let limit =
         settings.parse::<i64>("stream.jobconf.truncate.limit")?.and_then(|limit| limit.try_into().ok());
     let limit = limit.map_or(VALUE_BYTES, |limit| VALUE_BYTES.min(limit));
@@ -41,7 +41,7 @@ pub(super) fn variables(task: &Task, split: Option<&Split>) -> Result<BTreeMap<S
     Ok(variables)
 }
 
-fn task_settings(task: &Task, split: Option<&Split>) -> Settings {
+fn task_settings(task: &Task, split: Option<&Split>) -> Result<Settings> {
     let (job, attempt) = (task.context(), task.attempt());
     let uri = |path: &str| format!("{}{path}", task.settings().get(keys::URI_PREFIX).unwrap_or_default());
     let mut settings = task.settings().clone();
@@ -51,7 +51,7 @@ fn task_settings(task: &Task, split: Option<&Split>) -> Settings {
     settings.set("mapreduce.job.maps", job.maps);
     settings.set(keys::REDUCES, job.code.reduces);
     settings.set("mapreduce.output.fileoutputformat.outputdir", uri(&job.output));
-    settings.set("mapreduce.task.output.dir", uri(&job.staging));
+    settings.set("mapreduce.task.output.dir", uri(task.side_directory()?.as_str()));
     settings.set("mapreduce.task.id", attempt.task_name());
     settings.set("mapreduce.task.attempt.id", attempt);
     settings.set("mapreduce.task.partition", attempt.task.index);
@@ -62,5 +62,5 @@ fn task_settings(task: &Task, split: Option<&Split>) -> Settings {
         settings.set("mapreduce.map.input.start", piece.range().start);
         settings.set("mapreduce.map.input.length", piece.range().end - piece.range().start);
     }
-    settings
+    Ok(settings)
 }

@@ -1,0 +1,38 @@
+//! Files that a script writes under `mapreduce_task_output_dir`.
+
+use tests::Cluster;
+
+use super::run_stream;
+
+#[test]
+fn the_side_files_of_winning_attempts_join_the_output() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    cluster.put("/in", "a\n");
+    let dfs = format!("DFS_HOME={} {}", cluster.home().display(), tests::built("dfs").display());
+    let script = format!(
+        "try=${{mapreduce_task_attempt_id##*_}}
+         {dfs} put - $mapreduce_task_output_dir/side/try$try; [ $try != 0 ]"
+    );
+    for (output, reducers) in [("/mapped", 0), ("/reduced", 1)] {
+        let options = format!(
+            "-D mapreduce.map.maxattempts=2 -D mapreduce.map.speculative=false -lazyOutput \
+             -input /in -output {output} -numReduceTasks {reducers}"
+        );
+        run_stream(&cluster, "map.sh", &script, &options).ok();
+        assert_eq!(cluster.cat(&format!("{output}/side/*")), b"a\n");
+        cluster.fails(&["ls", &format!("{output}/side/try0")]);
+        cluster.fails(&["ls", &format!("{output}/part-00000")]);
+    }
+    let misplaced = format!("{dfs} put - $mapreduce_task_output_dir");
+    let run = run_stream(&cluster, "map.sh", &misplaced, "-input /in -output /misplaced");
+    assert!(run.failed().contains("$mapreduce_task_output_dir/NAME"));
+}
+
+#[test]
+fn a_search_for_bad_records_adds_no_side_files() {
+    let place = Cluster::none();
+    place.file("in", "a\nbad\nc\n");
+    let script = "side=${mapreduce_task_output_dir#file:}/side; cat >> $side; ! grep -q bad $side";
+    run_stream(&place, "map.sh", script, "--local --skip-bad-records 1 -input in -output out").ok();
+    assert_eq!(place.shell("cat out/side").ok(), "a\nc\n");
+}
