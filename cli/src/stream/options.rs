@@ -11,7 +11,7 @@ use mapreduce::streaming::{current_name, keys, read_conf};
 use proto::job::Settings;
 use proto::{DfsPath, Error, Result};
 
-use super::shipping::{Home, attachment, with_shipped_program};
+use super::shipping::{Home, attachment, installed_version, with_shipped_program};
 use crate::connect::Cluster;
 use crate::job::Common;
 use crate::output::note;
@@ -144,6 +144,11 @@ impl Options {
         }
         let root = storage.uri(&DfsPath::root());
         settings.set(keys::URI_PREFIX, root.strip_suffix('/').unwrap_or(&root));
+        for key in [keys::MAPPER, keys::COMBINER].into_iter().filter(|_| self.common.incremental) {
+            if let Some(version) = settings.get(key).and_then(installed_version) {
+                settings.set(format!("{key}.version"), version);
+            }
+        }
         if self.verbose {
             settings.0.iter().for_each(|(key, value)| note!("{key}={value}"));
         }

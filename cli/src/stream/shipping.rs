@@ -1,8 +1,16 @@
 //! The files that `-files`, `-archives` and their older forms put in each task's directory.
 
+use std::fs::File;
+use std::path::Path;
+
 use client::jobs::{Attachment, Origin};
 use client::split_uri;
 use proto::job::Archive;
+
+/// Programs whose first operand is a script, without any version in their names.
+const INTERPRETERS: [&str; 14] = [
+    "awk", "bash", "dash", "gawk", "lua", "mawk", "node", "perl", "php", "pypy", "python", "Rscript", "ruby", "sh",
+];
 
 /// Where a path without a scheme is looked for.
 #[derive(Clone, Copy, PartialEq)]
@@ -14,7 +22,7 @@ pub enum Home {
 /// One entry of a list such as `dict.txt,hdfs:///lib/env.tgz#env`.
 pub fn attachment(entry: &str, home: Home, unpack: bool) -> Attachment {
     let (location, link) = match entry.rsplit_once('#') {
-        Some(named) if !std::path::Path::new(entry).exists() => named,
+        Some(named) if !Path::new(entry).exists() => named,
         _ => (entry, ""),
     };
     let name = location.trim_end_matches('/').rsplit('/').next().unwrap_or(location);
@@ -46,4 +54,20 @@ pub fn with_shipped_program(command: &str, files: &[String]) -> String {
     let shipped =
         real_path(program).and_then(|real| files.iter().find(|file| real_path(file).as_ref() == Some(&real)));
     shipped.map_or(command.into(), |file| attachment(file, Home::ThisMachine, false).link + arguments)
+}
+
+/// A hash of the program and script that `command` names by absolute path, if this machine has either.
+/// They are not shipped, so nothing else would tell `--incremental` that they have been edited.
+pub fn installed_version(command: &str) -> Option<blake3::Hash> {
+    let mut words = command.split([' ', '\'', '"']).filter(|word| !word.is_empty() && !word.starts_with('-'));
+    let program = words.next()?;
+    let name = program.rsplit('/').next()?.trim_end_matches(|last: char| last.is_ascii_digit() || last == '.');
+    let script = words.next().filter(|_| INTERPRETERS.contains(&name));
+    let mut hasher = blake3::Hasher::new();
+    for path in [program].into_iter().chain(script).map(Path::new) {
+        if path.is_absolute() && path.is_file() {
+            let _may_be_executable_only = File::open(path).and_then(|file| hasher.update_reader(file).map(drop));
+        }
+    }
+    (hasher.count() > 0).then(|| hasher.finalize())
 }

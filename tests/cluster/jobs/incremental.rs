@@ -102,4 +102,23 @@ fn why_names_the_job_and_notices_changed_input() {
     assert!(cluster.ok(&words("why /moved")).contains("/in (1 file, 2 B): changed, now 2 files"));
     cluster.ok(&words("rm -r /in"));
     assert_eq!(why()["inputs"][0]["now"], "gone");
+
+    cluster.put("/in", "a\n");
+    let options = "-input /in -output /out -cmdenv LOGIN=hunter2 -D db.Password=hunter2 -D colour=green";
+    run_stream(&cluster, "map.sh", "cat", options).ok();
+    let why = cluster.ok(&words("why /out"));
+    assert!(why.contains("colour=green") && why.contains("LOGIN=") && !why.contains("hunter2"), "{why}");
+}
+
+#[test]
+fn an_edit_to_a_script_that_is_named_by_its_path_is_noticed() {
+    let place = Cluster::none();
+    place.file("in", "a\n");
+    for interpreter in ["", "sh -e "] {
+        for word in ["one", "two"] {
+            let mapper = format!("{interpreter}{}", place.file("map.sh", format!("sed s/a/{word}/\n")));
+            let job = words("job stream --local --incremental -input in -output - -mapper");
+            assert_eq!(place.ok(&[&job[..], &[&mapper]].concat()), format!("{word}\t\n"));
+        }
+    }
 }

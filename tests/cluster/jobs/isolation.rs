@@ -81,6 +81,7 @@ fn a_users_task_is_isolated_or_is_not_run() {
     let line = wait_for("Ann's task", || logs(&ann).ok().lines().nth(1).map(str::to_owned));
     let (anns_uid, anns_dir) = line.split_once(' ').unwrap();
     assert!(logs(&bob).failed().contains("permission denied"));
+    assert!(machine.shell.fails(&["job", "replay", job.trim(), "--task", "m0"]).contains("--trust"));
 
     let private = format!(
         "$NODE/keys $NODE/chunkserver $NODE/dfs-master $NODE/mr-worker/logs {anns_dir} {anns_dir}/note"

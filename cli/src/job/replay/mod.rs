@@ -36,6 +36,9 @@ pub struct Args {
     /// Run a map on only these of its records, counted from 0
     #[arg(long, value_name = "N|FIRST-LAST", value_parser = parse_records)]
     records: Option<Range<u64>>,
+    /// Replay another user's job, whose code then runs with your rights
+    #[arg(long)]
+    trust: bool,
 }
 
 struct Session<'a> {
@@ -52,6 +55,11 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
     let replay = super::jobs_of(cluster)?.replay(args.id, args.task).await?;
     if args.records.is_some() && replay.task.split.is_none() {
         return Err(Error::invalid("--records", "only a map task has numbered records"));
+    }
+    let owner = &replay.context.user;
+    if !args.trust && *owner != client.transport().token().claims()?.user {
+        let reason = format!("it would run code of {owner}'s with your rights; add --trust to allow that");
+        return Err(Error::invalid(format!("replay of {}", args.id), reason));
     }
     let mut interrupts = Interrupts::catch()?;
     let dir = tempfile::Builder::new().prefix("quern-replay-").tempdir().context("a temporary directory")?;

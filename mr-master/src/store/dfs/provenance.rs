@@ -1,11 +1,15 @@
 //! The note on an output directory that says what made it.
 
-use proto::job::{JobSpec, Program, Provenance};
+use proto::job::{JobSpec, Program, Provenance, Settings};
 use proto::master::MAX_ATTRIBUTE;
 use proto::namespace::Change;
 use proto::{DfsPath, rpc};
 
 use crate::store::Ticket;
+
+/// Parts of the names of settings that may hold a secret. The first is how Streaming's `-cmdenv` is stored.
+const SENSITIVE: [&str; 9] =
+    ["stream.addenvironment.", ".env", "credential", "passw", "secret", "token", "accesskey", "access.key", "api.key"];
 
 pub fn record(output: &DfsPath, ticket: &Ticket, spec: &JobSpec) -> Change {
     let mut provenance = Provenance {
@@ -19,7 +23,7 @@ pub fn record(output: &DfsPath, ticket: &Ticket, spec: &JobSpec) -> Change {
         },
         version: env!("CARGO_PKG_VERSION").to_owned(),
         files: spec.code.files.iter().map(|file| (file.link.clone(), file.blob.hash)).collect(),
-        settings: spec.code.settings.clone(),
+        settings: without_secrets(spec.code.settings.clone()),
         inputs: spec.inputs.clone(),
         omitted: 0,
         submitted_ms: ticket.submitted,
@@ -35,6 +39,17 @@ pub fn record(output: &DfsPath, ticket: &Ticket, spec: &JobSpec) -> Change {
         }
     };
     Change::SetAttribute { path: output.clone(), name: Provenance::ATTRIBUTE.to_owned(), value }
+}
+
+/// The note is as public as the output, while a job's settings are its owner's.
+fn without_secrets(mut settings: Settings) -> Settings {
+    for (key, value) in &mut settings.0 {
+        let key = key.to_lowercase().replace(['_', '-'], ".");
+        if SENSITIVE.iter().any(|part| key.contains(part)) {
+            "(hidden)".clone_into(value);
+        }
+    }
+    settings
 }
 
 /// Leaves out some of whichever takes the most room, and says how many entries that was.
