@@ -316,7 +316,8 @@ mod tests {
         let (shipped, account) = (Shipped::new(MIB), account(dir.path()));
         for (format, bytes) in archives_of("lib/words", b"fig") {
             let blob = blob(&bytes);
-            let get = async || shipped.get(&account, &Fetcher::Local, "f", &blob, Some(format)).await.unwrap();
+            let get =
+                async || shipped.get(&account, &Fetcher::Local, "f", &blob, Some(format)).await.unwrap();
             for _ in 0..2 {
                 let words = get().await.path.join("lib/words");
                 assert_eq!(fs::read(&words).unwrap(), b"fig", "{format:?}");

@@ -196,7 +196,7 @@ async fn print_parts(storage: &dyn Storage, directory: &str) -> Result<()> {
     let mut stdout = tokio::io::stdout();
     let mut entries = storage.list(&directory.parse()?, Listing::CHILDREN.with_extents());
     while let Some(entry) = entries.try_next().await? {
-        if entry.status.is_dir() || entry.path.name().starts_with('_') {
+        if entry.status.is_dir() || !entry.path.name().starts_with("part-") {
             continue;
         }
         let length = entry.status.length;

@@ -9,7 +9,8 @@ use proto::job::Archive;
 
 /// Programs whose first operand is a script, without any version in their names.
 const INTERPRETERS: [&str; 14] = [
-    "awk", "bash", "dash", "gawk", "lua", "mawk", "node", "perl", "php", "pypy", "python", "Rscript", "ruby", "sh",
+    "awk", "bash", "dash", "gawk", "lua", "mawk", "node", "perl", "php", "pypy", "python", "Rscript", "ruby",
+    "sh",
 ];
 
 /// Where a path without a scheme is looked for.
@@ -61,12 +62,14 @@ pub fn with_shipped_program(command: &str, files: &[String]) -> String {
 pub fn installed_version(command: &str) -> Option<blake3::Hash> {
     let mut words = command.split([' ', '\'', '"']).filter(|word| !word.is_empty() && !word.starts_with('-'));
     let program = words.next()?;
-    let name = program.rsplit('/').next()?.trim_end_matches(|last: char| last.is_ascii_digit() || last == '.');
+    let name =
+        program.rsplit('/').next()?.trim_end_matches(|last: char| last.is_ascii_digit() || last == '.');
     let script = words.next().filter(|_| INTERPRETERS.contains(&name));
     let mut hasher = blake3::Hasher::new();
     for path in [program].into_iter().chain(script).map(Path::new) {
         if path.is_absolute() && path.is_file() {
-            let _may_be_executable_only = File::open(path).and_then(|file| hasher.update_reader(file).map(drop));
+            let _may_be_executable_only =
+                File::open(path).and_then(|file| hasher.update_reader(file).map(drop));
         }
     }
     (hasher.count() > 0).then(|| hasher.finalize())

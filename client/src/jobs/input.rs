@@ -42,7 +42,10 @@ pub fn refuse_stream(path: &str) -> Result<()> {
         Err(_left_to_the_planner) => false,
     };
     if is_stream {
-        return Err(Error::invalid(format!("input {path}"), "it is not a regular file; save it to one first"));
+        return Err(Error::invalid(
+            format!("input {path}"),
+            "it is not a regular file; save it to one first",
+        ));
     }
     Ok(())
 }

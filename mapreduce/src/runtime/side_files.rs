@@ -16,7 +16,8 @@ pub(super) fn directory(task: &Task) -> proto::Result<DfsPath> {
     let (attempt, staging) = (task.attempt(), &task.context().staging);
     // The trials that look for bad records share their attempt's number.
     let records = task.settings().get(ONLY_RECORDS).unwrap_or("all");
-    let directory: DfsPath = format!("{staging}/{}_{}.{records}.files", attempt.task, attempt.number).parse()?;
+    let directory: DfsPath =
+        format!("{staging}/{}_{}.{records}.files", attempt.task, attempt.number).parse()?;
     if task.client().is_none() {
         let _made_for_an_earlier_script = std::fs::create_dir(directory.as_str());
     }

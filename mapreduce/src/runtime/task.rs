@@ -275,7 +275,9 @@ impl Task {
     }
 
     pub(super) fn succeed(&self, digest: Digest) -> Result<Success> {
-        if let Some(directory) = self.0.side_directory.get().filter(|_| self.settings().get(DRY_RUN).is_none()) {
+        if let Some(directory) =
+            self.0.side_directory.get().filter(|_| self.settings().get(DRY_RUN).is_none())
+        {
             side_files::stage(self, directory, &mut self.0.outputs.borrow_mut())?;
         }
         let counters = self.0.counters.take();

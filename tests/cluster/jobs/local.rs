@@ -39,7 +39,8 @@ fn the_working_directorys_name_is_never_a_glob() {
     for directory in ["d[1]", "{d1", "d*", r"d\1"] {
         place.file(&format!("{directory}/a.txt"), "right\n");
         let sort = |input| {
-            let mut command = place.command(&["job", "run", "sort", "--local", "--output", "-", "--input", input]);
+            let mut command =
+                place.command(&["job", "run", "sort", "--local", "--output", "-", "--input", input]);
             Run::of(command.current_dir(place.dir().join(directory)), b"")
         };
         for input in ["a.txt", "*.txt", ".", "./{a,b}.txt"] {

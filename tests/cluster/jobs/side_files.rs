@@ -36,3 +36,11 @@ fn a_search_for_bad_records_adds_no_side_files() {
     run_stream(&place, "map.sh", script, "--local --skip-bad-records 1 -input in -output out").ok();
     assert_eq!(place.shell("cat out/side").ok(), "a\nc\n");
 }
+
+#[test]
+fn only_parts_are_printed() {
+    let place = Cluster::none();
+    place.file("in", "a\n");
+    let script = "tee ${mapreduce_task_output_dir#file:}/side";
+    assert_eq!(run_stream(&place, "map.sh", script, "--local -input in -output -").ok(), "a\t\n");
+}

@@ -8,8 +8,17 @@ use proto::{DfsPath, rpc};
 use crate::store::Ticket;
 
 /// Parts of the names of settings that may hold a secret. The first is how Streaming's `-cmdenv` is stored.
-const SENSITIVE: [&str; 9] =
-    ["stream.addenvironment.", ".env", "credential", "passw", "secret", "token", "accesskey", "access.key", "api.key"];
+const SENSITIVE: [&str; 9] = [
+    "stream.addenvironment.",
+    ".env",
+    "credential",
+    "passw",
+    "secret",
+    "token",
+    "accesskey",
+    "access.key",
+    "api.key",
+];
 
 pub fn record(output: &DfsPath, ticket: &Ticket, spec: &JobSpec) -> Change {
     let mut provenance = Provenance {
