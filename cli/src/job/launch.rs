@@ -104,6 +104,7 @@ pub async fn launch_with(
     if !common.local {
         return see_through(super::jobs_of(cluster)?, &job, common, narrator, &mut interrupts).await;
     }
+    interrupts.catch_hangup_too()?;
     with_local_cluster(|jobs| see_through(jobs, &job, common, narrator, &mut interrupts)).await
 }
 
@@ -212,12 +213,30 @@ async fn print_parts(storage: &dyn Storage, directory: &str) -> Result<()> {
 pub(super) struct Interrupts {
     interrupt: Signal,
     terminate: Signal,
+    hangup: Option<Signal>,
 }
 
 impl Interrupts {
     pub fn catch() -> Result<Self> {
         let catch = |kind| signal(kind).context("catching signals");
-        Ok(Self { interrupt: catch(SignalKind::interrupt())?, terminate: catch(SignalKind::terminate())? })
+        Ok(Self {
+            interrupt: catch(SignalKind::interrupt())?,
+            terminate: catch(SignalKind::terminate())?,
+            hangup: None,
+        })
+    }
+
+    /// For work that cannot outlive this command, and must be cleared up when its terminal closes.
+    pub fn catch_hangup_too(&mut self) -> Result<()> {
+        // Catching it would undo `nohup`. SIGHUP is the mask's lowest bit.
+        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let ignored = status
+            .lines()
+            .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+        if ignored.is_some_and(|mask| mask & 1 == 0) {
+            self.hangup = Some(signal(SignalKind::hangup()).context("catching signals")?);
+        }
+        Ok(())
     }
 
     /// The outcome of `work`, or if a signal comes first, the exit code that a shell would give for it.
@@ -226,6 +245,7 @@ impl Interrupts {
             biased;
             _ = self.interrupt.recv() => Err(ExitCode::from(130)),
             _ = self.terminate.recv() => Err(ExitCode::from(143)),
+            Some(()) = async { self.hangup.as_mut()?.recv().await } => Err(ExitCode::from(129)),
             outcome = work => Ok(outcome),
         }
     }

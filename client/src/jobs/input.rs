@@ -49,3 +49,17 @@ pub fn refuse_stream(path: &str) -> Result<()> {
     }
     Ok(())
 }
+
+/// A job may replace the very directory that it reads. One further up is a slip that would destroy the input.
+pub fn refuse_below(inputs: &[String], overwritten: &str) -> Result<()> {
+    let is_lost = |input: &&String| {
+        let name = input.strip_prefix(overwritten).and_then(|rest| rest.strip_prefix('/'));
+        name.is_some_and(|name| name != "*" && !name.starts_with("part"))
+    };
+    inputs.iter().find(is_lost).map_or(Ok(()), |input| {
+        Err(Error::invalid(
+            format!("output {overwritten}"),
+            format!("overwriting it would delete the input {input}"),
+        ))
+    })
+}

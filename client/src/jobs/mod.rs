@@ -118,6 +118,9 @@ impl Jobs {
             },
             Output::Scratch => Output::Scratch,
         };
+        if let Output::Directory { path, overwrite: true } = &output {
+            input::refuse_below(&inputs, path)?;
+        }
 
         let mut shipment = Shipment::new(self.master.locator().cluster());
         let spec = async {

@@ -1,8 +1,9 @@
 //! `--local`.
 
+use rustix::process::{Pid, Signal, kill_process};
 use tests::{Cluster, Run};
 
-use super::{run_stream, words};
+use super::{pid_in, run_stream, spawn, stream, words};
 
 #[test]
 fn a_local_job_needs_no_cluster_and_leaves_only_its_output() {
@@ -59,4 +60,32 @@ fn a_pipe_is_refused_and_not_taken_for_an_empty_file() {
         assert!(sort(input).failed().contains("not a regular file"), "{input}");
     }
     assert_eq!(sort("empty /dev/null").ok(), "");
+}
+
+#[test]
+fn overwriting_never_takes_the_input_with_it() {
+    let place = Cluster::none();
+    place.file("data/raw/a", "a\n");
+    let sort = |paths: &str| place.run(&words(&format!("job run sort --local --overwrite {paths}")));
+    for paths in ["--input data/raw --output data", "--input data/*/a --output ."] {
+        assert!(sort(paths).failed().contains("would delete the input"));
+    }
+    for input in ["data/raw", "data/r", "data/r/part-*"] {
+        sort(&format!("--input {input} --output data/r")).ok();
+    }
+    assert_eq!(place.shell("cat data/raw/a data/r/part-*").ok(), "a\na\n");
+}
+
+#[test]
+fn a_closed_terminal_leaves_nothing_behind() {
+    let place = Cluster::none();
+    place.file("here/in", "a\n");
+    let script = "echo $$ > $TEST/pid; exec sleep 600";
+    let mut command = stream(&place, "map.sh", script, "--local -input here/in -output here/out");
+    let mut job = spawn(command.env("TMPDIR", place.dir().join("here")));
+    pid_in(&place, "pid");
+    let is_under_nohup = place.shell("kill -HUP $$").code == Some(0);
+    kill_process(Pid::from_child(&job), if is_under_nohup { Signal::TERM } else { Signal::HUP }).unwrap();
+    assert!(matches!(job.wait().unwrap().code(), Some(129 | 143)));
+    assert_eq!(place.shell("ls -A here").ok(), "in\n");
 }
