@@ -121,7 +121,7 @@ def test_a_timeline_holds_100_000_attempts(page, dfs):
 
     page.route("**/api/attempts*", attempts)
     page.goto(f"{dfs.url}#/jobs/{job}")
-    expect(page.get_by_role("heading", name="Counters")).to_be_visible()
+    expect(page.get_by_role("heading", name="Where the time went")).to_be_visible()
     assert page.locator("canvas").evaluate("canvas => canvas.height") > 4000
     page.locator("canvas").press("ArrowRight")
     expect(page.locator("[aria-live]")).to_contain_text("m_000000")
