@@ -5,7 +5,7 @@ from pathlib import Path
 
 import duckdb
 
-from ..rows import GREP_PATTERN, USER_PATTERN
+from ..rows import GREP_PATTERN
 from ..workspace import CORES
 
 LINES = "read_csv($source, columns={'line': 'VARCHAR'}, delim='\x01', quote='', escape='', auto_detect=false)"
@@ -13,7 +13,8 @@ QUERIES = {
     "wordcount": f"SELECT word, count(*) FROM (SELECT unnest(string_split(line, ' ')) AS word FROM {LINES}) GROUP BY 1",
     "sort": f"SELECT line FROM {LINES} ORDER BY line",
     "grep": f"SELECT line FROM {LINES} WHERE regexp_matches(line, '{GREP_PATTERN}')",
-    "users": f"SELECT regexp_extract(line, '{USER_PATTERN}', 1), count(*) FROM {LINES} GROUP BY 1",
+    # Several times faster here than regexp_extract.
+    "users": f"SELECT split_part(split_part(line, '&xnbc=', 2), '|| HTTP', 1), count(*) FROM {LINES} GROUP BY 1",
 }
 
 
