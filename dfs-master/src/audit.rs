@@ -160,6 +160,7 @@ fn describe_change(change: &Change) -> Option<Description<'_>> {
         Change::SetQuota { path, quota } => ("set-quota", path, serde_json::to_string(quota).ok()),
         Change::Restore { path } => ("restore", path, None),
         Change::Acquire { file: FileRef::Path(path), .. } => ("append", path, None),
+        Change::MakeScratchDir { path } => return Some(("mkdir", path.as_str(), None)),
         Change::EmptyTrash => return Some(("empty-trash", "/", None)),
         Change::Acquire { .. }
         | Change::Allocate { .. }

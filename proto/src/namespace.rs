@@ -209,6 +209,11 @@ pub enum Change {
         lease: LeaseId,
         clean: bool,
     },
+    /// Makes a new directory and its missing parents. Unless it has been renamed by then, it is removed with
+    /// all that it holds when the session ends.
+    MakeScratchDir {
+        path: DfsPath,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

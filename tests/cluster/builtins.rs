@@ -87,3 +87,15 @@ fn bad_records_fail_a_job_unless_it_may_skip_them() {
     assert_eq!(cluster.cat("/out/part*"), b"a\t200\n");
     assert_eq!(cluster.cat("/out/_skipped/*"), b"/in:0\tfirst\n/in:406\ta\tmany\n");
 }
+
+#[test]
+fn every_job_counts_what_it_moved() {
+    let place = Cluster::none();
+    place.file("in", "pear\nfig\nfig\n");
+    let counters = &place.shell("dfs job run sort --local --json --input in --output out").json()["counters"];
+    for name in ["Map input records", "Map output records", "Reduce input records", "Reduce output records"] {
+        assert_eq!(counters["Map-Reduce Framework"][name], 3, "{name}");
+    }
+    assert_eq!(counters["File Input Format Counters"]["Bytes Read"], 13);
+    assert_eq!(counters["File Output Format Counters"]["Bytes Written"], 13);
+}

@@ -125,3 +125,30 @@ fn users_are_kept_apart_audited_and_revoked() {
         assert_eq!(audit().matches(line).count(), 1, "{line} in {}", audit());
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_file_is_not_published_while_every_copy_of_a_chunk_is_away() {
+    use proto::namespace::{Change, Content, Existing};
+
+    let cluster = Cluster::start(&[]);
+    let client = cluster.client();
+    let mut writer = client.writer(Some(1));
+    writer.write("early".into()).await.unwrap();
+    let written = writer.finish().await.unwrap();
+    cluster.process("chunkserver", &written[0].replicas[0]).stop();
+    let is_missed = || overview(&cluster).chunkservers.iter().any(|server| !server.alive);
+    tokio::task::block_in_place(|| wait_until("the master to miss it", is_missed));
+
+    let mut publishing = std::pin::pin!(client.apply(Change::Create {
+        path: "/f".parse().unwrap(),
+        content: written.into_iter().map(Content::Written).collect(),
+        properties: Default::default(),
+        existing: Existing::Refuse,
+        parents: false,
+    }));
+    assert!(tokio::time::timeout(std::time::Duration::from_millis(500), &mut publishing).await.is_err());
+    cluster.fails(&["ls", "/f"]);
+    cluster.up();
+    publishing.await.unwrap();
+    assert_eq!(cluster.cat("/f"), b"early");
+}

@@ -139,3 +139,16 @@ fn lines_from_many_writers_land_whole_and_are_followed() {
     wait_until("the append to show", || cluster.run(&["cat", "/slow"]).stdout == b"so far");
     assert!(slow.wait().unwrap().success());
 }
+
+#[test]
+fn a_move_removes_only_what_it_copied() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    for name in ["tree/plain/a", "tree/odd/b", "outside/c"] {
+        cluster.file(name, name);
+    }
+    cluster.shell("mkfifo tree/odd/pipe; ln -s nowhere tree/dangling; ln -s ../outside tree/link").ok();
+    assert!(cluster.fails(&["moveFromLocal", "tree", "/tree"]).contains("pipe': Not copied"));
+    let left = cluster.shell("find tree outside ! -type d | sort; test ! -e tree/plain").ok();
+    assert_eq!(left, "outside/c\ntree/dangling\ntree/odd/pipe\n");
+    assert_eq!(cluster.cat("/tree/*/*"), b"outside/ctree/odd/btree/plain/a");
+}

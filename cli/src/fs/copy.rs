@@ -1,9 +1,13 @@
 //! Copying and moving: `put`, `get`, `cp`, `mv` and `snapshot`.
 
+use std::collections::HashSet;
+use std::path::Path;
+use std::{fs, io};
+
 use client::transfer::{self, Options, Plan, Preserve};
 use client::{LocalStorage, Storage};
 use proto::namespace::{Change, Existing, Kind};
-use proto::{DfsPath, Error, PathFault, Result};
+use proto::{DfsPath, Error, IoContext, PathFault, Result};
 
 use super::args::Args;
 use super::progress::{interruption, with_bar};
@@ -74,21 +78,41 @@ pub async fn put(shell: &Shell<'_>, args: &Args) -> Done {
 }
 
 pub async fn move_from_local(shell: &Shell<'_>, args: &Args) -> Done {
-    let sources = put_sources(shell, args).await?;
-    // What was left out of the copy must not be lost.
+    let (sources, copied) = put_sources(shell, args).await?;
     if !shell.has_failed() {
-        let remove = |item: &Item| Change::Remove {
-            path: item.path().clone(),
-            recursive: true,
-            to_trash: false,
-            missing_ok: true,
-        };
-        shell.change_each(&sources, |item| Ok(Some(remove(item))), |_| Ok(())).await?;
+        let copied = copied.iter().map(|path| Path::new(path.as_str())).collect();
+        for source in sources {
+            remove_copied(shell, Path::new(source.path().as_str()), &copied)?;
+        }
     }
     Ok(())
 }
 
-async fn put_sources(shell: &Shell<'_>, args: &Args) -> Result<Vec<Item>, Stop> {
+/// Removes what was copied of a local tree, following no links. Reports the rest, and returns whether all is gone.
+fn remove_copied(shell: &Shell<'_>, path: &Path, copied: &HashSet<&Path>) -> Result<bool> {
+    let remove = || {
+        let context = format!("`{}'", path.display());
+        let metadata = match fs::symlink_metadata(path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(true),
+            found => found.context(&context)?,
+        };
+        if metadata.is_dir() {
+            let mut is_empty = true;
+            for child in fs::read_dir(path).context(&context)? {
+                is_empty &= remove_copied(shell, &child.context(&context)?.path(), copied)?;
+            }
+            if is_empty { fs::remove_dir(path).context(&context).map(|()| true) } else { Ok(false) }
+        } else if copied.contains(path) {
+            fs::remove_file(path).context(&context).map(|()| true)
+        } else {
+            shell.complain(format_args!("{context}: Not copied, so not removed")).map(|_| false)
+        }
+    };
+    remove().or_else(|error| shell.report(error).map(|()| false))
+}
+
+/// Returns the operands, and the path of everything that was copied.
+async fn put_sources(shell: &Shell<'_>, args: &Args) -> Result<(Vec<Item>, Vec<DfsPath>), Stop> {
     let (operands, destination) = args.sources_and_target();
     let target = Target::find(shell.origin(destination).await?, destination, operands.len(), true).await?;
     let mut options = options(shell, args, &target)?;
@@ -110,11 +134,11 @@ async fn put_sources(shell: &Shell<'_>, args: &Args) -> Result<Vec<Item>, Stop> 
             &options,
         );
         shell.check(&target.origin, with_bar(&options.meter, None, upload).await)?;
-        return Ok(Vec::new());
+        return Ok(Default::default());
     }
     let sources = local_sources(shell, operands).await?;
-    copy(shell, &sources, &target, args.has("-f"), &options).await?;
-    Ok(sources)
+    let copied = copy(shell, &sources, &target, args.has("-f"), &options).await?;
+    Ok((sources, copied))
 }
 
 /// Local operands. The shell has expanded their globs already.
@@ -132,7 +156,7 @@ pub async fn get(shell: &Shell<'_>, args: &Args) -> Done {
     let (operands, destination) = args.sources_and_target();
     let sources = shell.expand(operands, true).await?;
     let target = Target::find(Origin::local(destination).await?, destination, sources.len(), false).await?;
-    Ok(copy(shell, &sources, &target, args.has("-f"), &options(shell, args, &target)?).await?)
+    Ok(copy(shell, &sources, &target, args.has("-f"), &options(shell, args, &target)?).await.map(drop)?)
 }
 
 pub async fn cp(shell: &Shell<'_>, args: &Args) -> Done {
@@ -157,7 +181,7 @@ pub async fn cp(shell: &Shell<'_>, args: &Args) -> Done {
             copied => drop(shell.check(&target.origin, copied)?),
         }
     }
-    Ok(copy(shell, &piecemeal, &target, args.has("-f"), &options).await?)
+    Ok(copy(shell, &piecemeal, &target, args.has("-f"), &options).await.map(drop)?)
 }
 
 fn options(shell: &Shell<'_>, args: &Args, target: &Target) -> Result<Options, Stop> {
@@ -174,13 +198,15 @@ fn options(shell: &Shell<'_>, args: &Args, target: &Target) -> Result<Options, S
     Ok(Options { parallel: args.number("-t")?.unwrap_or(defaults.parallel), ..defaults })
 }
 
+/// Returns the path of everything that was copied.
 async fn copy(
     shell: &Shell<'_>,
     sources: &[Item],
     target: &Target,
     overwrite: bool,
     options: &Options,
-) -> Result<()> {
+) -> Result<Vec<DfsPath>> {
+    let mut copied = Vec::new();
     for sources in sources.chunk_by(|a, b| a.origin.is_local() == b.origin.is_local()) {
         let (origin, to) = (&sources[0].origin, target.origin.storage());
         let pairs = sources.iter().map(|source| Ok((source.entry.clone(), target.place_of(source)?)));
@@ -189,6 +215,7 @@ async fn copy(
         let plan = plan.unwrap_or(Err(Error::Interrupted))?;
         let total = plan.bytes();
         plan.refused.into_iter().try_for_each(|error| shell.report(target.origin.reword(error)))?;
+        copied.extend(plan.steps.iter().map(|step| step.source.path.clone()));
         let work = async {
             match target.origin.client() {
                 Err(_) => transfer::download(from, plan.steps, options).await,
@@ -198,7 +225,7 @@ async fn copy(
         };
         with_bar(&options.meter, Some(total), work).await?;
     }
-    Ok(())
+    Ok(copied)
 }
 
 pub async fn mv(shell: &Shell<'_>, args: &Args) -> Done {

@@ -198,6 +198,12 @@ async fn print_parts(storage: &dyn Storage, directory: &str) -> Result<()> {
     let mut entries = storage.list(&directory.parse()?, Listing::CHILDREN.with_extents());
     while let Some(entry) = entries.try_next().await? {
         if entry.status.is_dir() || !entry.path.name().starts_with("part-") {
+            if entry.path.name() != "_SUCCESS" {
+                let name = entry.path.name();
+                note!(
+                    "dfs: the job also wrote `{name}', which is not printed; only an output directory keeps it"
+                );
+            }
             continue;
         }
         let length = entry.status.length;

@@ -1,7 +1,7 @@
 //! Getting a job's binary and files to where workers can fetch them.
 //!
 //! A small file travels inside the job. A larger one is stored under a hidden name, which is removed again
-//! as soon as mr-master has pinned its chunks.
+//! as soon as mr-master has pinned its chunks, or else when the session ends.
 
 use std::io;
 use std::path::Path;
@@ -9,6 +9,7 @@ use std::path::Path;
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use proto::job::{Archive, Blob, Content, ContentHash, Program, ShippedFile};
+use proto::namespace::Change;
 use proto::units::KIB;
 use proto::{DfsPath, Error, IoContext, PathFault, Result};
 use tempfile::NamedTempFile;
@@ -71,9 +72,11 @@ impl Shipment {
         let Some(client) = &self.cluster else {
             return Ok(Blob { hash: hash(&LocalStorage, &file, None).await?, content: Content::Local(real) });
         };
-        let target = client.home()?.join(&format!(".shipping-{:016x}", fastrand::u64(..)))?;
+        let dir = client.home()?.join(&format!(".shipping-{:016x}", fastrand::u64(..)))?;
+        let target = dir.join("file")?;
+        client.apply(Change::MakeScratchDir { path: dir.clone() }).await?;
+        self.uploaded.push(dir);
         let hash = hash(&LocalStorage, &file, Some(client.create(&target, None).await?)).await?;
-        self.uploaded.push(target.clone());
         Ok(Blob { hash, content: stored(&client.entry(&target).await?.into()) })
     }
 

@@ -82,6 +82,7 @@ async fn publish(
     let staging = top.target.join(&format!("../{DRAFT_PREFIX}{}", client.session().await?.id()))?;
     let staged = |target: &DfsPath| staging.join(target.below(&top.target).unwrap_or_default());
     let mut changes = changes(steps, contents, options, staged)?;
+    changes.insert(0, Change::MakeScratchDir { path: staging.clone() });
     changes.push(Change::Rename {
         from: staging.clone(),
         to: top.target.clone(),

@@ -67,7 +67,7 @@ impl Core {
         // Only the log can say that a session has expired: this master may have been deposed.
         let _ = self.keep_alive(&caller, batch.session, now);
 
-        let mut verdict = self.check_grants(&batch);
+        let mut verdict = self.check_grants(&batch).and_then(|()| self.check_survival(&batch));
         for allocation in &allocations {
             verdict = verdict.and_then(|()| self.check_room(allocation, now));
         }
@@ -127,6 +127,32 @@ impl Core {
             for part in content {
                 if let Content::Shared(extent) = part {
                     self.secret.check_renewable(&extent.grant, extent.scope())?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A chunk is not repaired until it is published, so a slow writer's first ones may be gone by now.
+    /// The writer is made to wait, as their servers may return.
+    fn check_survival(&self, batch: &Batch) -> Result<()> {
+        if self.fs.has_answered(batch) {
+            return Ok(());
+        }
+        for change in &batch.changes {
+            let Change::Create { path, content, .. } = change else { continue };
+            for part in content {
+                if let Content::Written(written) = part
+                    && written.length > 0
+                    && self.fs.chunk(written.chunk).is_some()
+                    && self.replicas.has_lost(written)
+                {
+                    let nodes = written.replicas.join(", ");
+                    let reason = format!(
+                        "every copy of a part of `{path}' is damaged or on a chunkserver that is down \
+                         ({nodes}); bring one back, or write the file again"
+                    );
+                    return Err(Error::Busy { reason });
                 }
             }
         }

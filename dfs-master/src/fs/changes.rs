@@ -40,6 +40,7 @@ impl FileSystem {
             Change::MakeDir { path, properties, parents } => {
                 self.make_dir(actor, path, properties, *parents)?
             }
+            Change::MakeScratchDir { path } => self.make_scratch_dir(actor, path)?,
             Change::Rename { from, to, existing } => self.rename(actor, from, to, *existing)?,
             Change::Remove { path, recursive, to_trash, missing_ok } => {
                 match self.lookup(actor.caller, path)? {
@@ -208,6 +209,15 @@ impl FileSystem {
         self.attach(actor, dir, path.name(), id, NOWHERE).map_err(|fault| fault.at(path))
     }
 
+    fn make_scratch_dir(&mut self, actor: &Actor, path: &DfsPath) -> Result<()> {
+        let session = actor.session.ok_or(Error::SessionExpired)?;
+        let dir = self.make_way(actor, path, true, Existing::Refuse, true)?;
+        let inode = self.new_inode(actor, dir, Body::Directory);
+        let id = self.add_inode(inode);
+        self.scratch.insert(id.0, (session, path.name().to_owned()));
+        self.attach(actor, dir, path.name(), id, NOWHERE).map_err(|fault| fault.at(path))
+    }
+
     fn rename(&mut self, actor: &Actor, from: &DfsPath, to: &DfsPath, existing: Existing) -> Result<()> {
         let id = self.resolve(actor.caller, from)?;
         let (is_dir, origin) = (self.inodes[id.0].is_dir(), self.inodes[id.0].parent);
@@ -221,6 +231,8 @@ impl FileSystem {
             }
             None => self.take_out(actor, id, from)?,
         }
+        self.check_path_lengths(id, to)?;
+        self.scratch.remove(id.0);
         let dir = self.make_way(actor, to, is_dir, existing, false)?;
         self.attach(actor, dir, to.name(), id, origin).map_err(|fault| fault.at(to))
     }

@@ -24,6 +24,7 @@ impl FileSystem {
         if is_dir && !read_only && to.below(from).is_some_and(|rest| !rest.is_empty()) {
             return Err(PathFault::IntoItself.at(from));
         }
+        self.check_path_lengths(source, to)?;
         let dir = self.make_way(actor, to, is_dir, existing, read_only)?;
         let state = if read_only { State::ReadOnly } else { State::Plain };
         let duplicate = |fs: &mut Self, original: FileId, parent: FileId| -> Result<FileId> {
@@ -39,8 +40,8 @@ impl FileSystem {
             (inode.parent, inode.state) = (parent, state);
             inode.pieces().for_each(|piece| fs.hold(piece.chunk, inode.replication));
             let id = fs.add_inode(inode);
-            if let Some(&Directory { children, usage, .. }) = fs.directories.get(original.0) {
-                fs.directories.insert(id.0, Directory { children, usage, ..Directory::default() });
+            if let Some(&Directory { height, children, usage, .. }) = fs.directories.get(original.0) {
+                fs.directories.insert(id.0, Directory { height, children, usage, ..Directory::default() });
             }
             if let Some(attributes) = fs.attributes.get(original.0).filter(|_| preserve || read_only).cloned()
             {

@@ -55,6 +55,8 @@ pub struct Piece {
 /// What only a directory has.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Directory {
+    /// No fewer than the levels below it. It never falls.
+    pub height: u16,
     pub children: u64,
     /// Of everything below it.
     pub usage: Usage,

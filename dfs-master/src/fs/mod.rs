@@ -55,6 +55,8 @@ pub struct FileSystem {
     demands: Undoable<IdMap<chunks::Demand>>,
     /// Allocated chunks that no file has taken yet.
     unpublished: Undoable<IdMap<SessionId>>,
+    /// Directories that end with a session, and the name of each.
+    scratch: Undoable<IdMap<(SessionId, String)>>,
     leases: Undoable<BTreeMap<LeaseId, Lease>>,
     leased: Undoable<IdMap<LeaseId>>,
     /// How many of each live producer's records a file holds.
@@ -145,6 +147,7 @@ impl FileSystem {
         self.chunks.settle(keep);
         self.demands.settle(keep);
         self.unpublished.settle(keep);
+        self.scratch.settle(keep);
         self.leases.settle(keep);
         self.leased.settle(keep);
         self.producers.settle(keep);

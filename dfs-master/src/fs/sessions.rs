@@ -11,14 +11,16 @@ use proto::auth::Claims;
 use proto::master::Batch;
 use proto::namespace::Change;
 use proto::units::Millis;
-use proto::{ChunkId, Error, Result, SessionId};
+use proto::{ChunkId, Error, FileId, Result, SessionId};
 use serde::{Deserialize, Serialize};
 
 use super::changes::Actor;
-use super::{Admitted, Done, FileSystem};
+use super::{Admitted, Done, FileSystem, ROOT};
 
 /// Replies kept for one session: how far its batches may run ahead of its oldest unanswered one.
 const MAX_REPLIES: usize = 100_000;
+/// Entries that a batch may create, beyond as many as there are: any tree can be copied, but not over and over.
+const MAX_NEW_ENTRIES: u64 = 100_000;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Session {
@@ -60,6 +62,14 @@ impl FileSystem {
         let chunks = self.unpublished.iter().filter(|(_, session)| ids.contains(session));
         for chunk in chunks.map(|(chunk, _)| ChunkId(chunk)).collect::<Vec<_>>() {
             self.free(chunk);
+        }
+        let scratch = self.scratch.iter().filter(|(_, (session, _))| ids.contains(session));
+        for (dir, name) in scratch.map(|(dir, (_, name))| (FileId(dir), name.clone())).collect::<Vec<_>>() {
+            self.scratch.remove(dir.0);
+            if self.is_attached(dir) {
+                self.unlink(&name, dir);
+                self.garbage.insert(dir.0, ());
+            }
         }
         let leases = self.leases.iter().filter(|(_, lease)| ids.contains(&lease.session));
         for lease in leases.map(|(id, _)| *id).collect::<Vec<_>>() {
@@ -109,6 +119,7 @@ impl FileSystem {
         }
         let mut actor = Actor { caller, session: Some(batch.session), rules: *rules, now };
         let mut outcomes = Vec::with_capacity(batch.changes.len());
+        let (first, room) = (self.last_file, MAX_NEW_ENTRIES + self.usage(ROOT).names() as u64);
         for change in &batch.changes {
             if let Change::ActAs(other) = change {
                 actor.caller = other.as_ref().unwrap_or(caller);
@@ -118,6 +129,9 @@ impl FileSystem {
                 self.check_not_revoked(actor.caller)?;
             }
             outcomes.push(self.change(&actor, change)?);
+            if self.last_file - first > room {
+                return Err(Error::over_limit("the number of entries that a batch creates", room));
+            }
         }
         Ok(outcomes)
     }

@@ -421,3 +421,43 @@ fn only_ids_that_were_handed_out_count_as_freed() {
     rig.command(Command::AcceptMetadata).unwrap();
     assert!(!rig.fs.history.is_outdated() && rig.fs.history.covers(&seen, rig.index));
 }
+
+#[test]
+fn a_batch_cannot_double_a_tree_over_and_over() {
+    let mut rig = Rig::new();
+    rig.ok(mkdir("/d"));
+    let doubling: Vec<_> = (0..64).map(|n| copy("/d", &format!("/d/{n}"), true)).collect();
+    assert!(matches!(rig.batch("root", doubling), Err(Error::OverLimit { .. })));
+    assert_eq!(rig.fs.stat(&claims("root"), &path("/d")).unwrap().children, 0);
+}
+
+#[test]
+fn no_move_or_copy_makes_a_path_too_long() {
+    let mut rig = Rig::new();
+    let below = format!("/{}", "x".repeat(199)).repeat(39);
+    rig.ok(mkdir(&format!("/a{below}")));
+    rig.ok(copy("/a", "/b", false));
+    let (fits, too_long) = (format!("/{}", "y".repeat(199)), format!("/{}", "y".repeat(200)));
+    for change in [rename("/b", &too_long, Existing::Refuse), copy("/a", &too_long, false)] {
+        assert_eq!(rig.fault("root", change), Some(PathFault::PathTooLong));
+    }
+    rig.ok(rename("/b", &fits, Existing::Refuse));
+    rig.fs.visit_all(&claims("root"), |_, _| {}).unwrap();
+}
+
+#[test]
+fn a_scratch_directory_ends_with_its_session_unless_it_was_renamed() {
+    let mut rig = Rig::new();
+    for at in ["/s/left", "/s/renamed", "/s/removed"] {
+        rig.ok(Change::MakeScratchDir { path: path(at) });
+    }
+    let chunk = rig.put("/s/left/f", 1);
+    rig.ok(rename("/s/renamed", "/s/kept", Existing::Refuse));
+    rig.ok(remove("/s/removed", true));
+    rig.command(Command::EndSessions(vec![session("ann")])).unwrap();
+    assert!(rig.freed.is_empty());
+    rig.command(Command::EndSessions(vec![session("root")])).unwrap();
+    assert_eq!(rig.freed, [chunk]);
+    assert_eq!(rig.fs.stat(&claims("root"), &path("/s")).unwrap().children, 1);
+    rig.fs.stat(&claims("root"), &path("/s/kept")).unwrap();
+}

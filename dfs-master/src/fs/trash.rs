@@ -99,6 +99,7 @@ impl FileSystem {
         if let Some(&lease) = self.leased.get(id.0) {
             self.end_lease(lease);
         }
+        self.scratch.remove(id.0);
         self.attributes.remove(id.0);
         self.directories.remove(id.0);
         let inode = self.inodes.remove(id.0).expect("garbage is dismantled once");

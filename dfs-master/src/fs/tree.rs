@@ -67,6 +67,30 @@ impl FileSystem {
         self.inodes.update(id.0, |inode| inode.parent = dir);
         self.directories.update(dir.0, |dir| dir.children += 1);
         self.account(dir, self.usage(id));
+        let (mut above, mut height) = (dir, self.height(id) + 1);
+        while above != NOWHERE && self.height(above) < height {
+            self.directories.update(above.0, |dir| dir.height = height);
+            (above, height) = (self.inodes[above.0].parent, height.saturating_add(1));
+        }
+    }
+
+    fn height(&self, id: FileId) -> u16 {
+        self.directories.get(id.0).map_or(0, |dir| dir.height.min(DfsPath::MAX_LENGTH as u16))
+    }
+
+    /// Whether everything in a tree could still be named if its top were at `path`. It searches only the
+    /// directories that are deep enough to be in doubt, which is seldom any.
+    pub(super) fn check_path_lengths(&self, top: FileId, path: &DfsPath) -> Result<()> {
+        let mut open = vec![(top, path.as_str().len())];
+        while let Some((id, length)) = open.pop() {
+            if length > DfsPath::MAX_LENGTH {
+                return Err(PathFault::PathTooLong.at(format!("{path}/...")));
+            }
+            if length + usize::from(self.height(id)) * (1 + DfsPath::MAX_NAME) > DfsPath::MAX_LENGTH {
+                open.extend(self.names.of(id).map(|(name, child)| (*child, length + 1 + name.len())));
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn unlink(&mut self, name: &str, id: FileId) {

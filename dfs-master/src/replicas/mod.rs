@@ -17,6 +17,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use proto::admin::Mode;
+use proto::chunk::Written;
 use proto::master::Space;
 use proto::units::Millis;
 use proto::{ChunkId, NodeName, Server};
@@ -132,6 +133,18 @@ impl Replicas {
         } else {
             found
         }
+    }
+
+    /// Whether each server that took a write has since gone, or found its replica damaged. One that is yet to be
+    /// heard from, as after this master's restart, has the benefit of the doubt.
+    pub fn has_lost(&self, written: &Written) -> bool {
+        let may_hold = |slot: &Slot| {
+            let damaged = |replica: Replica| replica.slot == *slot && replica.condition == Condition::Damaged;
+            (self.server(*slot).alive || self.server(*slot).expected)
+                && !self.replicas_of(written.chunk).any(|(replica, _)| damaged(replica))
+        };
+        !written.replicas.is_empty()
+            && !written.replicas.iter().filter_map(|node| self.slots.get(node)).any(may_hold)
     }
 
     /// The chain through which a chunk can be lengthened, if enough replicas end exactly where it does.

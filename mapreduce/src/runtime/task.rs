@@ -274,13 +274,39 @@ impl Task {
         self.finish_part(part)
     }
 
+    /// What the task moved, under Hadoop's names.
+    fn add_standard_counters(&self, counters: &mut Counters) {
+        const FRAMEWORK: &str = "Map-Reduce Framework";
+        const READ: (&str, &str) = ("File Input Format Counters", "Bytes Read");
+        const WRITTEN: (&str, &str) = ("File Output Format Counters", "Bytes Written");
+        let (records_in, records_out, bytes_in, bytes_out) = match self.attempt().task.phase {
+            Phase::Map => {
+                let shuffled = (FRAMEWORK, "Map output materialized bytes");
+                let bytes_out = if self.context().code.reduces > 0 { shuffled } else { WRITTEN };
+                ("Map input records", "Map output records", READ, bytes_out)
+            }
+            Phase::Reduce => (
+                "Reduce input records",
+                "Reduce output records",
+                (FRAMEWORK, "Reduce shuffle bytes"),
+                WRITTEN,
+            ),
+        };
+        let stats = self.stats();
+        counters.add(FRAMEWORK, records_in, stats.input_records as i64);
+        counters.add(FRAMEWORK, records_out, stats.output_records as i64);
+        counters.add(bytes_in.0, bytes_in.1, stats.input_bytes as i64);
+        counters.add(bytes_out.0, bytes_out.1, stats.output_bytes as i64);
+    }
+
     pub(super) fn succeed(&self, digest: Digest) -> Result<Success> {
         if let Some(directory) =
             self.0.side_directory.get().filter(|_| self.settings().get(DRY_RUN).is_none())
         {
             side_files::stage(self, directory, &mut self.0.outputs.borrow_mut())?;
         }
-        let counters = self.0.counters.take();
+        let mut counters = self.0.counters.take();
+        self.add_standard_counters(&mut counters);
         if counters.iter().count() > Counters::MAX {
             return Err(proto::Error::over_limit("the number of counters", Counters::MAX).into());
         }

@@ -42,5 +42,8 @@ fn only_parts_are_printed() {
     let place = Cluster::none();
     place.file("in", "a\n");
     let script = "tee ${mapreduce_task_output_dir#file:}/side";
-    assert_eq!(run_stream(&place, "map.sh", script, "--local -input in -output -").ok(), "a\t\n");
+    let run = run_stream(&place, "map.sh", script, "--local -input in -output -");
+    assert!(run.stderr.contains("also wrote `side'"), "{}", run.stderr);
+    assert_eq!(run.stderr.matches("also wrote").count(), 1, "{}", run.stderr);
+    assert_eq!(run.ok(), "a\t\n");
 }
