@@ -12,6 +12,10 @@ mod output;
 mod stream;
 mod sync;
 
+#[cfg(test)]
+#[path = "../../tests/fuzz.rs"]
+mod fuzz;
+
 use std::ffi::OsString;
 use std::process::ExitCode;
 

@@ -12,6 +12,8 @@ use crate::{Listing, Storage};
 
 /// Patterns that one set of braces may stand for: every hour of ten years.
 const MAX_ALTERNATIVES: usize = 100_000;
+/// Bytes of patterns made on the way there, which bounds both time and memory.
+const MAX_EXPANDED_BYTES: usize = 64 << 20;
 /// Lookups in flight at once.
 const LOOKUPS: usize = 32;
 
@@ -89,12 +91,20 @@ async fn children<S: Storage + ?Sized>(
 /// The brace-free patterns that `pattern` stands for.
 fn multiply_out(pattern: &str) -> Result<Vec<String>> {
     let (mut open, mut plain) = (vec![pattern.to_owned()], Vec::new());
+    let mut expanded_bytes = 0;
     while let Some(glob) = open.pop() {
         let marks = first_group(&glob).ok_or_else(|| bad(pattern, "a `{' is not closed"))?;
         let [first, .., last] = marks[..] else {
             plain.push(glob);
             continue;
         };
+        expanded_bytes += glob.len() + (marks.len() - 2) * (glob.len() - (last - first));
+        if expanded_bytes > MAX_EXPANDED_BYTES {
+            return Err(Error::over_limit(
+                "the size in bytes of a pattern's alternatives",
+                MAX_EXPANDED_BYTES,
+            ));
+        }
         let choices = marks.windows(2).rev().map(|ends| &glob[ends[0] + 1..ends[1]]);
         open.extend(choices.map(|choice| [&glob[..first], choice, &glob[last + 1..]].concat()));
         if open.len() + plain.len() > MAX_ALTERNATIVES {
@@ -154,7 +164,10 @@ fn bad(pattern: &str, reason: &str) -> Error {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::fuzz;
 
     #[test]
     fn names_match_as_on_hadoop() {
@@ -186,6 +199,24 @@ mod tests {
     fn bad_patterns_are_refused() {
         for pattern in ["{a,b", "[a", "a\\", "[z-a]", &"{a,b}".repeat(17)] {
             assert!(NamePattern::new(pattern).is_err(), "{pattern}");
+        }
+    }
+
+    #[test]
+    fn a_long_pattern_cannot_multiply_into_gigabytes() {
+        assert!(multiply_out(&("{a,b}".repeat(16) + &"x".repeat(100_000))).is_err());
+        assert!(multiply_out(&format!("{{{}}}{}", ",".repeat(50_000), "x".repeat(50_000))).is_err());
+    }
+
+    proptest! {
+        #![proptest_config(fuzz::config())]
+
+        #[test]
+        fn fuzz_globs(text in fuzz::text(&["part-*", "{a,b{1,2}}.t?t", r"[!a-c]\*[{,]"])) {
+            _ = NamePattern::new(&text).map(|pattern| pattern.matches(&text));
+            let escaped: String = text.chars().flat_map(|char| ['\\', char]).collect();
+            let literal = NamePattern::new(&escaped).unwrap();
+            prop_assert!(literal.matches(&text) && !literal.matches(&(text.clone() + "x")));
         }
     }
 }

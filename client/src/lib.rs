@@ -13,6 +13,10 @@ pub mod sync;
 pub mod transfer;
 mod webhdfs;
 
+#[cfg(test)]
+#[path = "../../tests/fuzz.rs"]
+mod fuzz;
+
 pub use proto::{DfsPath, Error, Result};
 
 pub use self::client::Client;

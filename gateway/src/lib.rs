@@ -7,7 +7,12 @@ mod callers;
 mod dashboard;
 mod metrics;
 mod peers;
+mod uploads;
 mod webhdfs;
+
+#[cfg(test)]
+#[path = "../../tests/fuzz.rs"]
+mod fuzz;
 
 use std::sync::Arc;
 
@@ -15,10 +20,10 @@ use axum::Router;
 use client::Client;
 use proto::rpc::Listener;
 use proto::{Host, Result};
-use tokio::sync::Semaphore;
 
 use crate::callers::Callers;
 use crate::peers::Peers;
+use crate::uploads::Uploads;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -37,7 +42,7 @@ struct Gateway {
     host: Host,
     callers: Callers,
     peers: Peers,
-    uploads: Semaphore,
+    uploads: Uploads,
 }
 
 /// Answers requests until the host shuts down.
@@ -46,7 +51,7 @@ pub async fn serve(host: Host, listener: Listener, config: Config) -> Result<()>
     let gateway = Arc::new(Gateway {
         callers: Callers::new(host.secret.clone(), own.clone()),
         peers: Peers::new(host.server.clone(), own.clone()),
-        uploads: Semaphore::new(config.max_uploads),
+        uploads: Uploads::new(config.max_uploads),
         host: host.clone(),
     });
     let routes = Router::from(host.routes(host.server.node.clone()).call(peers::identify))

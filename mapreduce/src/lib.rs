@@ -49,6 +49,10 @@ mod runtime;
 pub mod streaming;
 pub mod testing;
 
+#[cfg(test)]
+#[path = "../../tests/fuzz.rs"]
+mod fuzz;
+
 pub use proto::job::Settings;
 
 pub use self::api::context::Context;

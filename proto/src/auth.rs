@@ -233,7 +233,10 @@ impl fmt::Debug for Token {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::fuzz;
 
     const OURS: Secret = Secret::from_bytes([1; 32]);
     const THEIRS: Secret = Secret::from_bytes([2; 32]);
@@ -259,5 +262,27 @@ mod tests {
         );
         assert_eq!(OURS.check(&grant, read(100), GRANT_LIFETIME), Err(Error::BadGrant));
         assert_eq!(OURS.check_renewable(&grant, read(100)), Ok(()));
+    }
+
+    fn ann() -> Claims {
+        Claims { groups: vec!["staff".into()], ..Claims::new("ann", Rank::User, 10) }
+    }
+
+    fn signed_ann() -> Vec<u8> {
+        BASE64.decode(&OURS.issue(&ann()).reveal()[TOKEN_PREFIX.len()..]).unwrap()
+    }
+
+    proptest! {
+        #![proptest_config(fuzz::config())]
+
+        #[test]
+        fn fuzz_tokens(text in fuzz::text(&[OURS.issue(&ann()).reveal()]), signed in fuzz::bytes(vec![signed_ann()])) {
+            for text in [text, format!("{TOKEN_PREFIX}{0}.{0}", BASE64.encode(signed))] {
+                let token = Token::new(&text);
+                _ = (token.claims(), token.pin());
+                prop_assert!(OURS.verify(&text, 0).ok().is_none_or(|claims| claims == ann()));
+                prop_assert!(THEIRS.verify(&text, 0).is_err());
+            }
+        }
     }
 }

@@ -270,6 +270,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::fuzz;
 
     fn noise(length: usize) -> Bytes {
         let mut bytes = vec![0; length];
@@ -282,6 +283,19 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(fuzz::config())]
+
+        #[test]
+        fn fuzz_frames(sent in fuzz::bytes(vec![wire(Frame::new(7, vec![noise(20)]))]), step in 1..40_usize) {
+            let mut decoder = Decoder::default();
+            for piece in sent.chunks(step) {
+                decoder.push(Bytes::copy_from_slice(piece));
+            }
+            if let Ok(Some(frame)) = decoder.pop(7) {
+                prop_assert!(frame.is_empty() || frame.parts().concat() == noise(20));
+            }
+        }
+
         #[test]
         fn joined_sums_equal_the_sums_of_the_whole(length in 0..200_000_usize, a: usize, b: usize) {
             let bytes = noise(length);

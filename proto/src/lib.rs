@@ -24,6 +24,10 @@ pub mod tls;
 pub mod units;
 pub mod worker;
 
+#[cfg(test)]
+#[path = "../../tests/fuzz.rs"]
+mod fuzz;
+
 pub use address::Address;
 pub use buffer::Buffer;
 pub use error::{Error, IoContext, PathFault, Result};

@@ -8,6 +8,9 @@ pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;
 pub const GIB: u64 = 1 << 30;
 
+/// A thousand years: as good as for ever, and safe to add to any clock.
+const MAX_DURATION: Duration = Duration::from_secs(1000 * 365 * 86_400);
+
 /// Milliseconds since the Unix epoch.
 pub type Millis = u64;
 
@@ -23,7 +26,9 @@ pub fn parse_size(text: &str) -> Result<u64> {
     let (number, unit) = split_number(&upper).ok_or_else(invalid)?;
     let unit = unit.strip_suffix("IB").or(unit.strip_suffix('B')).unwrap_or(unit);
     let power = ["", "K", "M", "G", "T", "P"].iter().position(|known| *known == unit).ok_or_else(invalid)?;
-    Ok((number * 1024_f64.powi(power as i32)) as u64)
+    let bytes = number * 1024_f64.powi(power as i32);
+    // A float would round a long count of bytes.
+    text.parse().ok().or((bytes < u64::MAX as f64).then_some(bytes as u64)).ok_or_else(invalid)
 }
 
 /// Reads `500ms`, `60s`, `10m`, `2h` or `1d`. A bare number is seconds.
@@ -39,7 +44,8 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
         "d" => 86_400.0,
         _ => return Err(invalid()),
     };
-    Duration::try_from_secs_f64(number * seconds).map_err(|_| invalid())
+    let duration = Duration::try_from_secs_f64(number * seconds).ok();
+    duration.filter(|duration| *duration <= MAX_DURATION).ok_or_else(invalid)
 }
 
 fn split_number(text: &str) -> Option<(f64, &str)> {
@@ -49,14 +55,17 @@ fn split_number(text: &str) -> Option<(f64, &str)> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::fuzz;
 
     #[test]
     fn sizes_are_binary_in_every_spelling() {
         for text in ["65536", "64K", "64k", "64KB", "64 KiB", "0.0625M"] {
             assert_eq!(parse_size(text), Ok(64 * KIB), "{text}");
         }
-        for text in ["", "K", "-1", "64Q", "1.2.3"] {
+        for text in ["", "K", "-1", "64Q", "1.2.3", "16384P", "99999999999999999999"] {
             assert!(parse_size(text).is_err(), "{text}");
         }
     }
@@ -66,6 +75,27 @@ mod tests {
         for text in ["90", "90s", "1.5m", "90000ms"] {
             assert_eq!(parse_duration(text), Ok(Duration::from_secs(90)), "{text}");
         }
-        assert!(parse_duration("soon").is_err());
+        assert!(parse_duration("soon").is_err() && parse_duration("9999999999999999999").is_err());
+    }
+
+    proptest! {
+        #![proptest_config(fuzz::config())]
+
+        #[test]
+        fn fuzz_sizes(text in fuzz::text(&["4096", "1.5G", "512 MiB"]), exact: u64) {
+            if let Ok(size) = parse_size(&text) {
+                prop_assert!(size < u64::MAX, "a size out of range was cut to fit");
+            }
+            prop_assert_eq!(parse_size(&exact.to_string()), Ok(exact));
+        }
+
+        #[test]
+        fn fuzz_durations(text in fuzz::text(&["500ms", "1.5m", "1d", "90"]), seconds: u32) {
+            // Callers add a duration to the clock.
+            if let Ok(duration) = parse_duration(&text) {
+                prop_assert!(u64::try_from(duration.as_millis() + u128::from(now())).is_ok());
+            }
+            prop_assert_eq!(parse_duration(&format!("{seconds}s")), Ok(Duration::from_secs(seconds.into())));
+        }
     }
 }

@@ -166,7 +166,10 @@ impl Args {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::fuzz;
 
     const USAGE: &str = "[-f] [-r] [-p[topax]] [-skipTrash] [-t N] SRC [DST]";
 
@@ -202,5 +205,19 @@ mod tests {
         assert_eq!(rest, words("-put x -- -Dy"));
         assert_eq!((&*generic.settings["a"], &*generic.settings["d"]), ("b=c", "1"));
         assert_eq!(generic.cluster.as_deref(), Some("m:1"));
+    }
+
+    proptest! {
+        #![proptest_config(fuzz::config())]
+
+        #[test]
+        fn fuzz_arguments(line in fuzz::words(&["a -rf -t 8 -pto -- -b", "-D a=b -Dc=1 --cluster=m:1 -fs x a b"])) {
+            if let Ok(args) = Generic::extract(line.clone()).and_then(|(_, rest)| Args::parse(USAGE, &rest)) {
+                prop_assert!(matches!(args.operands.len(), 1 | 2));
+                prop_assert!(args.operands.iter().all(|operand| line.contains(operand)));
+            }
+            let quoted = [words("--"), line.clone()].concat();
+            prop_assert_eq!(Args::parse("[-f] PATH...", &Generic::extract(quoted).unwrap().1).unwrap().operands, line);
+        }
     }
 }

@@ -17,7 +17,7 @@ pub fn symbolic(mode: u16) -> String {
 /// What `spec`, such as `750` or `go-w,a+X`, makes of `mode`. `None` if it is not a mode.
 pub fn changed(spec: &str, mode: u16, is_dir: bool) -> Option<u16> {
     if let Ok(octal) = u16::from_str_radix(spec, 8) {
-        return (spec.len() >= 3 && octal <= 0o1777).then_some(octal);
+        return (spec.trim_start_matches('+').len() >= 3 && octal <= 0o1777).then_some(octal);
     }
     let searchable = is_dir || mode & 0o111 != 0;
     spec.split(',').try_fold(mode, |mode, clause| {
@@ -42,7 +42,10 @@ fn union(letters: &str, bits: impl Fn(char) -> Option<u16>) -> Option<u16> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::fuzz;
 
     #[test]
     fn modes_change_as_with_chmod() {
@@ -52,8 +55,21 @@ mod tests {
         assert_eq!(after("g=w,+t", false).unwrap(), "rw--w-r-T");
         assert_eq!(after("a+X", false).unwrap(), "rw-r--r--");
         assert_eq!(after("a+X", true).unwrap(), "rwxr-xr-x");
-        for spec in ["7", "888", "4755", "u+q", "z+r", "rwx", ""] {
+        for spec in ["7", "+77", "888", "4755", "u+q", "z+r", "rwx", ""] {
             assert_eq!(after(spec, false), None, "{spec}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(fuzz::config())]
+
+        #[test]
+        fn fuzz_modes(spec in fuzz::text(&["750", "1777", "go-w,a+X", "u=rw,+t"]), mode in 0..0o2000_u16) {
+            if let Some(after) = changed(&spec, mode, true) {
+                prop_assert!(after <= 0o1777);
+                prop_assert_eq!(changed(&spec, after, true), Some(after));
+            }
+            prop_assert_eq!(changed(&format!("{mode:03o}"), 0, false), Some(mode));
         }
     }
 }

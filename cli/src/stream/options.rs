@@ -266,3 +266,35 @@ fn expand_references(settings: &mut Settings) {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::fuzz;
+
+    proptest! {
+        #![proptest_config(fuzz::config())]
+
+        #[test]
+        fn fuzz_streaming_options(
+            line in fuzz::words(&[
+                "-input a,{b,c} -output o -mapper ./m.py -file m.py -files x#y,z -numReduceTasks 2",
+                "-input a -output o -D a=${b}${a} -Db=${a} -cmdenv A=b -inputreader R,begin=<,end=>",
+                "-input a -output o -mapper cat -D mapreduce.partition.keycomparator.options=-k2,2nr",
+            ]),
+        ) {
+            if let Ok(options) = Options::parse_words(line)
+                // The others would only fill the test's output with warnings.
+                && options.settings.iter().all(|setting| setting.contains('='))
+                && let Ok(settings) = options.settings()
+            {
+                _ = (options.attachments(&settings), mapreduce::streaming::program(&settings));
+                for list in &options.input {
+                    prop_assert_eq!(split_list(list).concat().replace(',', ""), list.replace(',', ""));
+                }
+            }
+        }
+    }
+}

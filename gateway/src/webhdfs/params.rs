@@ -82,6 +82,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::fuzz;
 
     #[test]
     fn reads_a_query_as_hadoop_does() {
@@ -95,6 +96,18 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(fuzz::config())]
+
+        #[test]
+        fn fuzz_queries(query in fuzz::text(&["op=OPEN&offset=12&overwrite=true&permission=1755&to=/a+b%2Bc"])) {
+            let params = Params::parse(&query);
+            _ = (params.get::<u64>("offset"), params.flag("overwrite"), params.lists("to", "a"));
+            prop_assert!(params.permission().ok().flatten().is_none_or(|mode| mode <= MAX_MODE));
+            let forwarded = params.without(&["op"]);
+            prop_assert_eq!(Params::parse(&forwarded).text("op").ok(), Some(None));
+            prop_assert_eq!(Params::parse(&forwarded).text("to").ok(), params.text("to").ok());
+        }
+
         #[test]
         fn a_value_is_decoded_once_and_survives_a_redirect(value in "[a%+&= é2]{1,8}") {
             let query = format!("noRedirect=true&name={}", utf8_percent_encode(&value, NON_ALPHANUMERIC));

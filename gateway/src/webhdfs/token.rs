@@ -113,6 +113,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::fuzz;
 
     #[test]
     fn lengths_are_written_as_hadoop_writes_them() {
@@ -122,6 +123,8 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(fuzz::config())]
+
         #[test]
         fn a_wrapped_token_comes_back(owner in ".{0,60}", password in "[a-z]{0,400}") {
             let wrapped = BASE64.encode(wrap(&owner, &password, "kind", "host:1"));
@@ -129,7 +132,7 @@ mod tests {
         }
 
         #[test]
-        fn a_password_is_never_longer_than_its_input(bytes: Vec<u8>) {
+        fn fuzz_delegation_tokens(bytes in fuzz::bytes(vec![wrap("ann", &"p".repeat(130), "kind", "host:1")])) {
             prop_assert!(password_of(&BASE64.encode(&bytes)).is_none_or(|password| password.len() < bytes.len()));
         }
     }

@@ -11,9 +11,9 @@ use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
 use axum::response::{IntoResponse, Redirect};
 use client::data::FileWriter;
 use client::{StoredFile, checksum};
+use proto::PathFault;
 use proto::chunk::Located;
 use proto::namespace::{Change, Content, Existing, Properties};
-use proto::{Error, PathFault};
 use serde_json::json;
 
 use super::exception::{Class, present};
@@ -104,8 +104,7 @@ impl Call<'_> {
     }
 
     async fn receive(&self, upload: &mut Upload, mut writer: FileWriter) -> Result<Vec<Content>> {
-        let busy = |_| Error::Busy { reason: "this gateway is at its limit of uploads".to_owned() };
-        let _place = self.gateway.uploads.try_acquire().map_err(busy)?;
+        let _place = self.gateway.uploads.admit(&self.client.claims().user)?;
         while let Some(bytes) = upload.next().await? {
             writer.write(bytes).await?;
         }

@@ -85,3 +85,38 @@ fn unescape(escaped: Bytes) -> Option<Bytes> {
     plain.extend_from_slice(escaped.get(copied..)?);
     Some(plain.into())
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::fuzz;
+
+    fn record(key: &[u8], value: &[u8]) -> Vec<u8> {
+        let mut records = Vec::new();
+        push_record(&mut records, key, value);
+        records
+    }
+
+    proptest! {
+        #![proptest_config(fuzz::config())]
+
+        #[test]
+        fn fuzz_binary_records(key in fuzz::bytes(vec![FRAME_END.repeat(2)]), value in fuzz::bytes(vec![TAG.into()])) {
+            let records = record(&key, &value);
+            let mut frames = Bytes::from(seal_frame(records.clone()));
+            prop_assert_eq!(&open_frame(&mut frames).unwrap(), &records);
+            prop_assert!(frames.is_empty());
+            prop_assert_eq!(pop_record(&mut &records[..]), Some((&key[..], &value[..])));
+            _ = pop_record(&mut &key[..]);
+        }
+
+        #[test]
+        fn fuzz_binary_frames(frame in fuzz::bytes(vec![seal_frame(record(b"key", FRAME_END))])) {
+            if let Ok(records) = open_frame(&mut frame.into()) {
+                prop_assert!(records.is_empty() || records == record(b"key", FRAME_END));
+            }
+        }
+    }
+}

@@ -270,3 +270,44 @@ fn push_sized(out: &mut Vec<u8>, bytes: &[u8]) -> usize {
     out.extend_from_slice(bytes);
     out.len() - start
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::fuzz;
+
+    fn file(codec: Option<Codec>, value: &[u8]) -> Vec<u8> {
+        let mut records = Vec::new();
+        binary::push_record(&mut records, b"key", value);
+        Writer::new(codec).encode(&records).unwrap()
+    }
+
+    fn read(file: &[u8]) -> io::Result<Vec<u8>> {
+        Header::parse(file, false)?.decode(0, file)
+    }
+
+    proptest! {
+        #![proptest_config(fuzz::config())]
+
+        #[test]
+        fn fuzz_sequence_files(file in fuzz::bytes([None, Some(Codec::Gzip)].map(|codec| file(codec, b"value")).into())) {
+            if let Ok(records) = read(&file) {
+                let mut rest = &records[..];
+                while binary::pop_record(&mut rest).is_some() {}
+                prop_assert!(rest.is_empty());
+            }
+        }
+
+        #[test]
+        fn fuzz_writables(value in fuzz::bytes(vec![vec![0x87; 9], vec![0x7F; 200]])) {
+            use Writable::*;
+            for class in [Text, Bytes, HexBytes, Null, Boolean, Int, Long, VarInt, Float, Double] {
+                _ = class.show(&value, &mut Vec::new());
+            }
+            let records = read(&file(None, &value)).unwrap();
+            prop_assert_eq!(binary::pop_record(&mut &records[..]), Some((&b"key"[..], &value[..])));
+        }
+    }
+}

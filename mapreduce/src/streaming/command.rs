@@ -116,12 +116,29 @@ fn find_program(name: &str, work_dir: &Path, search_path: OsString) -> Option<Pa
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::fuzz;
 
     #[test]
     fn words_split_as_in_hadoop() {
         assert_eq!(split_words(r#"a"b c"d"#), ["a", "b c", "d"]);
         assert_eq!(split_words(r#"sh  -c 'cut -d"," | wc' '' "#), ["sh", "-c", r#"cut -d"," | wc"#]);
         assert_eq!(split_words("tr\ta \\n $HOME"), ["tr\ta", "\\n", "$HOME"]);
+    }
+
+    proptest! {
+        #![proptest_config(fuzz::config())]
+
+        #[test]
+        fn fuzz_commands(command in fuzz::text(&[r#"sh -c 'cut -d"," | wc' "a b""#, "#!/usr/bin/env python3\n"])) {
+            _ = launcher(command.as_bytes());
+            let plain = |text: &str| text.replace([' ', '\'', '"'], "");
+            prop_assert_eq!(plain(&split_words(&command).concat()), plain(&command));
+            let word = command.replace('\'', "") + "x";
+            let quoted = format!("'{word}'");
+            prop_assert_eq!(split_words(&quoted), [&word]);
+        }
     }
 }

@@ -48,7 +48,10 @@ fn properties(xml: &str) -> crate::Result<Vec<(String, String)>> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::fuzz;
 
     #[test]
     fn values_keep_their_spaces_and_lose_their_escapes() {
@@ -61,6 +64,17 @@ mod tests {
             ["a=b", "<configuration><property>", "<configuration><xi:include href='x'/></configuration>"]
         {
             assert!(properties(broken).is_err(), "{broken}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(fuzz::config())]
+
+        #[test]
+        fn fuzz_configuration_files(
+            xml in fuzz::text(&["<configuration><property><name>a</name><value>&#9;</value></property></configuration>"]),
+        ) {
+            prop_assert!(properties(&xml).unwrap_or_default().len() <= xml.matches("property").count());
         }
     }
 }

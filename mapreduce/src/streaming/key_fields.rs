@@ -172,6 +172,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::fuzz;
 
     fn sort_key(options: &str, key: &str) -> Vec<u8> {
         let mut out = Vec::new();
@@ -217,6 +218,22 @@ mod tests {
     }
 
     proptest! {
+        #![proptest_config(fuzz::config())]
+
+        #[test]
+        fn fuzz_key_specs(
+            options in fuzz::text(&["-k2,2nr -k1.3,1.5", "-nr -k 3.2", "-k2.9,1.1n"]),
+            key in fuzz::bytes(vec![b"abcdef:-012.50:x".into()]),
+            separator in ":{0,2}",
+        ) {
+            if let Ok(Some(fields)) = KeyFields::parse(&options, separator.as_bytes()) {
+                let mut out = Vec::new();
+                fields.push_sort_key(&key, &mut out);
+                prop_assert!(out.len() <= fields.specs.len() * (2 * key.len() + 8));
+                prop_assert!(fields.parts(&key).all(|part| memmem::find(&key, part).is_some()));
+            }
+        }
+
         #[test]
         fn sort_keys_order_like_the_fields(a: (i32, u8), b: (i32, u8), x in "[\0a\u{ff}]{1,3}", y in "[\0a\u{ff}]{1,3}") {
             let key = |text, (whole, cents): (i32, u8)| format!("{text}:{whole}.{:02}", cents % 100);

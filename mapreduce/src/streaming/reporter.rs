@@ -42,7 +42,10 @@ fn parse(line: &str) -> Option<Report<'_>> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::fuzz;
 
     #[test]
     fn a_counter_has_exactly_three_parts() {
@@ -53,6 +56,22 @@ mod tests {
         assert_eq!(parse(&format!("status: {} ", "é".repeat(600))), Some(Report::Status(&"é".repeat(512))));
         for malformed in ["counter:g,n", "counter:g,n,1,2", "counter:g,n,1.5", "count:g,n,1"] {
             assert_eq!(parse(malformed), None, "{malformed}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(fuzz::config())]
+
+        #[test]
+        fn fuzz_reports(line in fuzz::text(&["counter:g,n,-3", &format!("status:{}", "é".repeat(511))])) {
+            match parse(&line) {
+                Some(Report::Status(status)) => prop_assert!(status.chars().count() <= STATUS_LENGTH),
+                Some(Report::Counter { group, name, amount }) => {
+                    let again = format!("counter:{group},{name},{amount}");
+                    prop_assert_eq!(parse(&again), parse(&line));
+                }
+                None => prop_assert!(!line.starts_with("status:")),
+            }
         }
     }
 }
