@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use crate::auth::{Claims, Rank, SERVER_USER, Secret};
+use crate::master::GetDefaults;
 use crate::rpc::{Leader, Listener, Routes, Transport};
 use crate::{Address, IoContext, NodeName, Result, units};
 
@@ -60,6 +61,15 @@ impl Host {
     /// The routes that every server has, to which a role adds its own.
     pub fn routes<S: Clone + Send + Sync + 'static>(&self, state: S) -> Routes<S> {
         Routes::new(self.clone(), state)
+    }
+
+    /// Only the dfs-masters know whom an administrator has revoked. A local job has neither.
+    pub async fn check_not_revoked(&self, caller: &Claims) -> Result<()> {
+        if !self.masters.addresses().is_empty() {
+            let as_caller = self.transport.with_token(&self.secret.issue(caller))?;
+            self.masters.with_transport(as_caller).call(&GetDefaults).await?;
+        }
+        Ok(())
     }
 
     /// The leading dfs-master, whichever that is.

@@ -4,7 +4,11 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 
-use proto::auth::{Claims, Rank, Secret};
+use proto::Error;
+use proto::auth::{Claims, Rank, Secret, Token, TokenFault};
+use proto::job::{AttemptId, JobId, KillJob, ListJobs};
+use proto::rpc::Transport;
+use proto::worker::ReadLog;
 use tests::Cluster;
 
 /// The gateway's routes for browsers and WebHDFS clients, which `/routes` leaves out.
@@ -60,6 +64,25 @@ fn every_route_of_every_server_checks_its_token() {
         }
         assert_eq!(http(&process.address, "GET", "/readyz", &ours), (200, "ready\n".to_owned()));
     }
+}
+
+#[tokio::test]
+async fn a_revoked_token_no_longer_reaches_jobs_or_logs() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    let ann = Transport::new(&Token::new(&cluster.ok(&["admin", "user", "add", "ann"]))).unwrap();
+    let [master, worker] = ["mr-master", "mr-worker"].map(|role| {
+        cluster.processes().into_iter().find(|process| process.role == role).unwrap().address.parse().unwrap()
+    });
+    cluster.ok(&["job", "list"]);
+    let list = ListJobs { before: None, limit: 1 };
+    assert!(ann.call(&master, &list).await.is_ok());
+
+    cluster.ok(&["admin", "user", "revoke", "ann"]);
+    let (job, revoked) = (JobId { seconds: 1, serial: 1 }, Some(Error::BadToken(TokenFault::Revoked)));
+    let attempt = AttemptId { job, task: "m0".parse().unwrap(), number: 0 };
+    assert_eq!(ann.call(&master, &list).await.err(), revoked);
+    assert_eq!(ann.call(&master, &KillJob { job }).await.err(), revoked);
+    assert_eq!(ann.call(&worker, &ReadLog { attempt, offset: 0, wait: false }).await.err(), revoked);
 }
 
 #[test]
