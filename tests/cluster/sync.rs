@@ -56,6 +56,22 @@ fn only_what_changed_is_copied_and_nothing_is_deleted_unasked() {
     assert_same(&cluster, "back");
 }
 
+#[test]
+fn nothing_outside_the_target_is_changed_through_a_link() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    cluster.file("src/sub/new", "new");
+    cluster.file("outside/precious", "kept");
+    cluster.shell("mkdir a b b/sub c; ln -s ../outside a/sub; ln -s ../../outside/precious b/sub/new").ok();
+    let source = format!("file://{}/src", cluster.dir().display());
+    for target in ["a", "b"] {
+        assert!(cluster.fails(&["sync", "--delete", &source, target]).contains("link `"));
+    }
+    cluster.shell(&format!("ln -s ../outside c/surplus; dfs sync --delete '{source}' c; diff -r src c")).ok();
+    let precious = format!("file://{}/outside/precious", cluster.dir().display());
+    assert!(cluster.fails(&["-moveFromLocal", "-f", "outside/precious", &precious]).contains("use mv"));
+    assert_eq!(cluster.shell("ls outside; cat outside/precious").ok(), "precious\nkept");
+}
+
 /// Runs `dfs sync` with the token of `remote`, where `REMOTE` in `args` stands for its WebHDFS.
 fn sync_with(cluster: &Cluster, remote: &Cluster, args: &[&str]) -> Run {
     let status = remote.run(&["status", "--json"]).json();
@@ -90,7 +106,7 @@ fn a_sync_that_is_killed_goes_on_where_it_stopped() {
         cluster.file(&format!("src/a{index}"), "small");
     }
     cluster.file("src/z", seeded_bytes(4, 2 << 20));
-    cluster.shell("touch -d @1000000000 src/*; dfs sync src hdfs:///data").ok();
+    cluster.shell("touch -d @1000000000 src/*; chmod 700 src; dfs sync src hdfs:///data").ok();
 
     // At this rate the small files take a moment, and the large one an hour.
     let slowly = ["sync", "--rate", "600", "--parallel", "1", "hdfs:///data", "back"];
@@ -110,6 +126,7 @@ fn a_sync_that_is_killed_goes_on_where_it_stopped() {
     });
     sync.kill().unwrap();
     sync.wait().unwrap();
+    assert_eq!(cluster.shell("stat -c %a back").ok(), "700\n", "a private tree is private from the start");
     assert_eq!(totals(cluster.run(&["sync", "--json", "hdfs:///data", "back"])), [1, 32, 0].map(Value::from));
     assert_same(&cluster, "back");
 }

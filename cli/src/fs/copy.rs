@@ -78,6 +78,11 @@ pub async fn put(shell: &Shell<'_>, args: &Args) -> Done {
 }
 
 pub async fn move_from_local(shell: &Shell<'_>, args: &Args) -> Done {
+    // A file that was copied onto itself would then be removed.
+    let (_, destination) = args.sources_and_target();
+    if shell.origin(destination).await?.is_local() {
+        return Err(Stop::Refused(format!("`{destination}': Is not on the cluster; use mv")));
+    }
     let (sources, copied) = put_sources(shell, args).await?;
     if !shell.has_failed() {
         let copied = copied.iter().map(|path| Path::new(path.as_str())).collect();

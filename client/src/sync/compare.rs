@@ -1,6 +1,8 @@
 //! Finding what a sync has to do.
 
 use std::collections::{HashMap, HashSet};
+use std::iter::successors;
+use std::path::Path;
 
 use futures_util::{TryStreamExt, future};
 use proto::namespace::{Entry, Properties};
@@ -83,6 +85,9 @@ impl Mirror {
             &mut difference,
         );
         self.note_directories(directories, &mut difference);
+        if matches!(self.to, End::Local) {
+            refuse_links(target, &difference)?;
+        }
         Ok(difference)
     }
 
@@ -150,6 +155,26 @@ impl Mirror {
         });
         difference.properties.splice(..0, directories);
     }
+}
+
+/// Local listings follow symbolic links, but a sync must change nothing outside `target`. It may remove a link itself.
+fn refuse_links(target: &DfsPath, difference: &Difference) -> Result<()> {
+    let removed: HashSet<_> = difference.in_the_way.iter().chain(&difference.surplus).collect();
+    let written = difference.files.iter().map(|step| &step.target).chain(&difference.directories);
+    let written = written.chain(difference.properties.iter().map(|(path, _)| path));
+    let mut seen = HashSet::new();
+    for changed in written.cloned().chain(removed.iter().filter_map(|path| path.parent())) {
+        let is_news = |path: &DfsPath| {
+            path.below(target).is_some_and(|name| !name.is_empty()) && seen.insert(path.clone())
+        };
+        let mut way = successors(Some(changed), DfsPath::parent).take_while(is_news);
+        if let Some(link) = way.find(|path| !removed.contains(path) && Path::new(path.as_str()).is_symlink())
+        {
+            let advice = "a sync would change what it leads to; remove it, or sync to that place by name";
+            return Err(Error::invalid(format!("link `{link}'"), advice));
+        }
+    }
+    Ok(())
 }
 
 /// `top` and all below it, depth first.

@@ -7,6 +7,7 @@
 mod compare;
 mod verify;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
@@ -73,7 +74,14 @@ impl Mirror {
             properties: Properties::default(),
             parents: true,
         };
-        self.change(difference.directories.iter().map(make).collect()).await
+        // What a directory hides is hidden from the start. Its owner needs every right until the end.
+        let new: HashSet<_> = difference.directories.iter().collect();
+        let close = difference.properties.iter().filter_map(|(path, wanted)| {
+            let mode = wanted.mode.filter(|mode| mode & 0o055 != 0o055 && new.contains(path))?;
+            let properties = Properties { mode: Some(mode | 0o700), ..Properties::default() };
+            Some(Change::Set { path: path.clone(), properties })
+        });
+        self.change(difference.directories.iter().map(make).chain(close).collect()).await
     }
 
     /// Copies files, and returns the failures of those that could not be. The others are done.
