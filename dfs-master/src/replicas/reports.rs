@@ -47,6 +47,9 @@ impl Replicas {
             if beat.sequence == 0 && server.previous_incarnation.is_none() {
                 server.report = Report::Asked;
             }
+        } else if !server.alive {
+            // Commits that named it during its silence could not be checked, so its report must void them too.
+            server.ask_for_report(now);
         }
         let had_room = server.space.available >= self.chunk_size;
         self.wants_pass |= !server.alive || (!had_room && beat.space.available >= self.chunk_size);
@@ -58,7 +61,11 @@ impl Replicas {
             server.report = Report::Arriving;
         }
 
-        for &(chunk, state) in &beat.replicas {
+        // Until the report begins, a beat may be a late one that this master's last life has seen overtaken.
+        let believed = matches!(server.report, Report::Arriving | Report::Whole);
+        for &(chunk, state) in
+            beat.replicas.iter().filter(|(_, state)| believed || *state == ReplicaState::Gone)
+        {
             self.note_report(fs, slot, chunk, state, now);
         }
         for &chunk in &beat.finished {
@@ -114,6 +121,8 @@ impl Replicas {
                 return self.examine(fs, chunk, now);
             }
             _ if fs.is_freed(chunk) => return self.order_deletion(slot, chunk, now),
+            // A late write or copy can bring a replica back before its deletion has been reported.
+            _ if server.condemned.contains(&chunk) => return self.order_deletion(slot, chunk, now),
             ReplicaState::Stored { length } => {
                 (u32::try_from(length).unwrap_or(u32::MAX), Condition::Reported)
             }
