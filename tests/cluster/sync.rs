@@ -72,13 +72,93 @@ fn nothing_outside_the_target_is_changed_through_a_link() {
     assert_eq!(cluster.shell("ls outside; cat outside/precious").ok(), "precious\nkept");
 }
 
+#[test]
+fn the_copy_of_a_link_that_now_leads_nowhere_is_kept() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    cluster.file("disk/precious", "kept");
+    cluster
+        .shell(
+            "mkdir src; ln -s ../disk src/mounted; dfs sync src hdfs:///dst; rm -r disk; echo new > src/new",
+        )
+        .ok();
+    let sync = ["sync", "--delete", "src", "hdfs:///dst"];
+    assert!(cluster.fails(&sync).contains("remove it to have `/dst/mounted' deleted"));
+    assert_eq!(cluster.ok(&["cat", "/dst/mounted/precious", "/dst/new"]), "keptnew\n");
+    cluster.shell("rm src/mounted").ok();
+    cluster.ok(&sync);
+    assert_eq!(cluster.ok(&["ls", "-C", "/dst"]), "/dst/new\n");
+}
+
+fn webhdfs_of(cluster: &Cluster) -> String {
+    cluster.run(&["status", "--json"]).json()["webhdfs"].as_str().unwrap().replace("http", "webhdfs")
+}
+
+/// Runs `dfs sync` with `token` for whichever end is WebHDFS.
+fn sync_as(cluster: &Cluster, token: &str, args: &[&str]) -> Run {
+    let mut command = cluster.command(&[&["sync", "--json"], args].concat());
+    Run::of(command.env("DFS_SOURCE_TOKEN", token).env("DFS_TARGET_TOKEN", token), b"")
+}
+
 /// Runs `dfs sync` with the token of `remote`, where `REMOTE` in `args` stands for its WebHDFS.
 fn sync_with(cluster: &Cluster, remote: &Cluster, args: &[&str]) -> Run {
-    let status = remote.run(&["status", "--json"]).json();
-    let url = status["webhdfs"].as_str().unwrap().replace("http", "webhdfs");
-    let (mut command, token) = (cluster.command(&["sync", "--json"]), remote.profile().token);
-    command.args(args.iter().map(|arg| arg.replace("REMOTE", &url)));
-    Run::of(command.env("DFS_SOURCE_TOKEN", token.reveal()).env("DFS_TARGET_TOKEN", token.reveal()), b"")
+    let url = webhdfs_of(remote);
+    let args = Vec::from_iter(args.iter().map(|arg| arg.replace("REMOTE", &url)));
+    sync_as(cluster, remote.profile().token.reveal(), &Vec::from_iter(args.iter().map(String::as_str)))
+}
+
+#[test]
+fn ends_that_overlap_are_refused_whatever_they_are_called() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    cluster.file("tree/sub/sub", "kept");
+    cluster.shell("touch -d @1000000000 tree tree/sub; ln -s tree alias; dfs put -p tree /tree").ok();
+    let everything =
+        || cluster.shell(&format!("{DESCRIBE}; describe tree; dfs ls -R /tree; dfs ls -d /tree")).ok();
+    let (before, token) = (everything(), cluster.profile().token);
+
+    let (gateway, here) = (webhdfs_of(&cluster), cluster.dir().display());
+    let names = [
+        ("hdfs:///tree".to_owned(), format!("{gateway}/tree")),
+        (format!("{gateway}/tree"), "hdfs:///tree".to_owned()),
+        (format!("{gateway}/tree"), format!("{}/tree", gateway.replace("127.0.0.1", "localhost"))),
+        (format!("file://{here}/alias"), "tree".to_owned()),
+    ];
+    for (one, other) in names {
+        for (source, target) in
+            [("/sub", ""), ("", "/sub"), ("", ""), ("", "/new/deep"), ("", "/sub/sub"), ("/sub/sub", "")]
+        {
+            let args = ["--delete", &format!("{one}{source}"), &format!("{other}{target}")];
+            let refusal = sync_as(&cluster, token.reveal(), &args).failed();
+            assert!(refusal.contains("overlap"), "{args:?}: {refusal}");
+        }
+    }
+    assert_eq!(everything(), before);
+    sync_with(&cluster, &cluster, &["--delete", "hdfs:///tree", "REMOTE/beside"]).ok();
+}
+
+#[test]
+fn a_copy_is_private_until_it_has_its_group() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    cluster.file("secret", "for one group");
+    cluster.shell("chmod 640 secret").ok();
+    // Ann may not give files away, so her sync stops with the copy as it was first written.
+    let ann = cluster.ok(&["admin", "user", "add", "ann"]);
+    let target = format!("{}/user/ann/secret", webhdfs_of(&cluster));
+    sync_as(&cluster, &ann, &["secret", &target]).failed();
+    assert_eq!(cluster.ok(&["stat", "%a", "/user/ann/secret"]), "600\n");
+    sync_as(&cluster, &ann, &["--no-owner", "secret", &target]).ok();
+    assert_eq!(cluster.ok(&["stat", "%a", "/user/ann/secret"]), "640\n");
+}
+
+#[test]
+fn a_tree_goes_to_a_cluster_that_speaks_tls_and_back() {
+    let (cluster, backup) = (Cluster::none(), Cluster::with_tls());
+    make_tree(&cluster);
+    let (token, gateway) = (backup.profile().token, backup.process("gateway", "m1").address);
+    let url = format!("swebhdfs://{gateway}/copy");
+    assert_eq!(totals(sync_as(&cluster, token.reveal(), &["src", &url]))[0], json!(6));
+    sync_as(&cluster, token.reveal(), &[&url, "back"]).ok();
+    assert_same(&cluster, "back");
+    assert!(sync_as(&cluster, token.reveal(), &[&url[1..], "back"]).failed().contains("swebhdfs://"));
 }
 
 #[test]
@@ -91,6 +171,8 @@ fn a_second_cluster_serves_as_a_backup() {
         totals(sync_with(&cluster, &backup, &["--checksum", "hdfs:///data", "REMOTE/copy"]))[0],
         json!(0)
     );
+    // Two clusters' roots have the same inode number, and yet do not overlap.
+    sync_with(&cluster, &backup, &["hdfs:///", "REMOTE/whole"]).ok();
     sync_with(&cluster, &backup, &["--job", "REMOTE/copy", "hdfs:///restored"]).ok();
     let job = cluster.run(&["job", "list", "--json"]).json()[0]["id"].take();
     let report = cluster.run(&["job", "status", job.as_str().unwrap(), "--json"]).json();
@@ -106,7 +188,9 @@ fn a_sync_that_is_killed_goes_on_where_it_stopped() {
         cluster.file(&format!("src/a{index}"), "small");
     }
     cluster.file("src/z", seeded_bytes(4, 2 << 20));
-    cluster.shell("touch -d @1000000000 src/*; chmod 700 src; dfs sync src hdfs:///data").ok();
+    cluster
+        .shell("touch -d @1000000000 src/*; chmod 700 src; chmod 600 src/z; dfs sync src hdfs:///data")
+        .ok();
 
     // At this rate the small files take a moment, and the large one an hour.
     let slowly = ["sync", "--rate", "600", "--parallel", "1", "hdfs:///data", "back"];
@@ -116,6 +200,11 @@ fn a_sync_that_is_killed_goes_on_where_it_stopped() {
         .spawn()
         .unwrap();
     wait_until("a draft", || cluster.shell("ls ._COPYING_*").code == Some(0));
+    assert_eq!(
+        cluster.shell("stat -c %a ._COPYING_*").ok(),
+        "600\n",
+        "a private file is private from the start"
+    );
     cluster.shell(&format!("kill {}", asked_to_stop.id())).ok();
     assert_eq!(asked_to_stop.wait().unwrap().code(), Some(1));
     assert_eq!(cluster.shell("LC_ALL=C ls -A").ok(), ".home\nsrc\n");

@@ -23,6 +23,16 @@ impl Cluster {
         cluster
     }
 
+    /// One node, on loopback, with keys from `dfs init`, so that it speaks only TLS.
+    pub fn with_tls() -> Self {
+        let cluster = Self::none();
+        cluster.ok(&["init", "--dir", ".home/local/m1", "--listen", "127.0.0.1"]);
+        cluster.file(".home/local/n1/quern.toml", r#"listen = "127.0.0.1""#);
+        // Under root, such a cluster's tasks run as other users.
+        cluster.shell("chmod o+x . .home .home/local; dfs up --nodes 1").ok();
+        cluster
+    }
+
     /// A home with no cluster in it.
     pub fn none() -> Self {
         Self { dir: TempDir::with_prefix("quern-test-").unwrap() }

@@ -103,17 +103,24 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
             mirror.prepare(&difference).await?;
         }
         let files = std::mem::take(&mut difference.files);
-        let failures = with_bar(&mirror.options.meter, Some(totals.bytes), mirror.copy(files)).await?;
-        if !failures.is_empty() {
-            failures.iter().for_each(|failure| note!("sync: {failure}"));
-            note!("sync: {} of {} files failed; run it again to retry them", failures.len(), totals.copied);
-            return Ok(ExitCode::FAILURE);
+        difference
+            .failures
+            .extend(with_bar(&mirror.options.meter, Some(totals.bytes), mirror.copy(files)).await?);
+        if difference.failures.is_empty() {
+            mirror.finish(&difference).await?;
         }
-        mirror.finish(&difference).await?;
     } else if !args.json {
         list(&difference)?;
     }
 
+    if !difference.failures.is_empty() {
+        difference.failures.iter().for_each(|failure| note!("sync: {failure}"));
+        note!(
+            "sync: {} failed, so nothing surplus is deleted; run it again to retry",
+            difference.failures.len()
+        );
+        return Ok(ExitCode::FAILURE);
+    }
     if args.json {
         output::json(&totals)?;
     } else {

@@ -1,21 +1,21 @@
 //! Finding what a sync has to do.
 
 use std::collections::{HashMap, HashSet};
-use std::iter::successors;
-use std::path::Path;
 
 use futures_util::{TryStreamExt, future};
 use proto::namespace::{Entry, Properties};
 use proto::{DfsPath, Error, PathFault, Result};
 
-use super::{End, Mirror, verify};
+use super::overlap::{self, Twins};
+use super::{End, Mirror, local, verify};
 use crate::Listing;
 use crate::storage::DRAFT_PREFIX;
 use crate::transfer::{Step, run_all};
 
 /// How a target differs from its source. All paths are the target's, and parents come first.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Difference {
+    pub target: DfsPath,
     /// Removed first: files where directories belong and the reverse, and drafts left by a sync that was killed.
     pub in_the_way: Vec<DfsPath>,
     pub directories: Vec<DfsPath>,
@@ -26,6 +26,30 @@ pub struct Difference {
     pub properties: Vec<(DfsPath, Properties)>,
     /// How many files need no copying.
     pub unchanged: u64,
+    /// Entries of the source that cannot be copied, and whose earlier copies are kept.
+    pub failures: Vec<Error>,
+    /// To be set on directories that hide something, before anything is put in them.
+    pub(super) closures: Vec<(DfsPath, Properties)>,
+    pub(super) twins: Vec<Twins>,
+}
+
+impl Difference {
+    fn new(target: &DfsPath, twins: Vec<Twins>) -> Self {
+        let (in_the_way, directories, files, surplus, properties, failures, closures) = Default::default();
+        let target = target.clone();
+        Self {
+            target,
+            in_the_way,
+            directories,
+            files,
+            surplus,
+            properties,
+            unchanged: 0,
+            failures,
+            closures,
+            twins,
+        }
+    }
 }
 
 impl Mirror {
@@ -38,7 +62,7 @@ impl Mirror {
         let target = &if into_dir { target.join(source.name())? } else { target.clone() };
         let overlap = source.below(target).is_some() || target.below(source).is_some();
         if overlap && from.uri(source) == to.uri(source) {
-            return Err(Error::invalid("sync", format!("`{source}' and `{target}' overlap")));
+            return Err(overlap::refusal(source, target));
         }
         let (sources, targets) =
             future::try_join(tree(&self.from, Some(top)), tree(&self.to, to.find(target, true).await?))
@@ -46,7 +70,9 @@ impl Mirror {
 
         let mut unmatched: HashMap<&DfsPath, &Entry> =
             targets.iter().map(|entry| (&entry.path, entry)).collect();
-        let (mut difference, mut alike, mut directories) = (Difference::default(), Vec::new(), Vec::new());
+        let twins = self.find_twins((source, &sources), (target, &targets)).await?;
+        let (mut difference, mut alike, mut directories) =
+            (Difference::new(target, twins), Vec::new(), Vec::new());
         for entry in sources {
             let name = entry.path.below(source).unwrap_or_default();
             if name.split('/').any(|name| name.starts_with(DRAFT_PREFIX)) {
@@ -84,9 +110,12 @@ impl Mirror {
             targets.iter().filter(|entry| unmatched.contains_key(&entry.path)),
             &mut difference,
         );
+        if matches!(self.from, End::Local) {
+            local::spare_copies_of_broken_links(source, &mut difference)?;
+        }
         self.note_directories(directories, &mut difference);
         if matches!(self.to, End::Local) {
-            refuse_links(target, &difference)?;
+            local::refuse_links(&difference)?;
         }
         Ok(difference)
     }
@@ -117,6 +146,14 @@ impl Mirror {
         (!agrees).then_some(wanted)
     }
 
+    /// What to set on the copy of a directory so that it is no more open than `source`. Its owner keeps every right.
+    fn closure(&self, source: &Entry, copy: Option<&Entry>) -> Option<Properties> {
+        let Properties { mode, group, .. } = self.properties(&source.status);
+        let open_to_others = copy.map_or(0o055, |copy| copy.status.mode & 0o055);
+        let mode = mode.filter(|mode| open_to_others & !mode != 0)?;
+        Some(Properties { mode: Some(mode | 0o700), group, ..Properties::default() })
+    }
+
     fn note_leftovers<'a>(&self, leftovers: impl Iterator<Item = &'a Entry>, difference: &mut Difference) {
         let replaced: HashSet<DfsPath> = difference.in_the_way.iter().cloned().collect();
         let mut removed: Option<DfsPath> = None;
@@ -142,6 +179,9 @@ impl Mirror {
     ) {
         let missing = directories.iter().filter(|(.., there)| there.is_none());
         difference.directories = missing.map(|(_, path, _)| path.clone()).collect();
+        let closures =
+            directories.iter().map(|(entry, path, there)| Some((path.clone(), self.closure(entry, *there)?)));
+        difference.closures = closures.flatten().collect();
         // A change inside a directory moves its time.
         let changed =
             [&difference.in_the_way, &difference.directories, &difference.surplus].into_iter().flatten();
@@ -155,26 +195,6 @@ impl Mirror {
         });
         difference.properties.splice(..0, directories);
     }
-}
-
-/// Local listings follow symbolic links, but a sync must change nothing outside `target`. It may remove a link itself.
-fn refuse_links(target: &DfsPath, difference: &Difference) -> Result<()> {
-    let removed: HashSet<_> = difference.in_the_way.iter().chain(&difference.surplus).collect();
-    let written = difference.files.iter().map(|step| &step.target).chain(&difference.directories);
-    let written = written.chain(difference.properties.iter().map(|(path, _)| path));
-    let mut seen = HashSet::new();
-    for changed in written.cloned().chain(removed.iter().filter_map(|path| path.parent())) {
-        let is_news = |path: &DfsPath| {
-            path.below(target).is_some_and(|name| !name.is_empty()) && seen.insert(path.clone())
-        };
-        let mut way = successors(Some(changed), DfsPath::parent).take_while(is_news);
-        if let Some(link) = way.find(|path| !removed.contains(path) && Path::new(path.as_str()).is_symlink())
-        {
-            let advice = "a sync would change what it leads to; remove it, or sync to that place by name";
-            return Err(Error::invalid(format!("link `{link}'"), advice));
-        }
-    }
-    Ok(())
 }
 
 /// `top` and all below it, depth first.

@@ -1,13 +1,14 @@
 //! Making one tree the same as another, between local files, the cluster and WebHDFS servers.
 //!
 //! A file is taken to be unchanged if its length and modification time agree. A copy gets its source's time
-//! only after it is whole and its contents have been checked, so that time marks it as done: a sync that is
+//! only after it is whole, durable and checked, so that time marks it as done: a sync that is
 //! stopped at any point goes on from there when it is run again, with no state of its own.
 
 mod compare;
+mod local;
+mod overlap;
 mod verify;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
@@ -66,21 +67,18 @@ impl End {
 }
 
 impl Mirror {
-    /// Removes what is in the way and makes the directories.
+    /// Makes sure that the ends do not overlap, removes what is in the way, and makes the directories.
     pub async fn prepare(&self, difference: &Difference) -> Result<()> {
+        for twins in &difference.twins {
+            self.refuse_if_one(twins).await?;
+        }
         self.remove(&difference.in_the_way).await?;
         let make = |path: &DfsPath| Change::MakeDir {
             path: path.clone(),
             properties: Properties::default(),
             parents: true,
         };
-        // What a directory hides is hidden from the start. Its owner needs every right until the end.
-        let new: HashSet<_> = difference.directories.iter().collect();
-        let close = difference.properties.iter().filter_map(|(path, wanted)| {
-            let mode = wanted.mode.filter(|mode| mode & 0o055 != 0o055 && new.contains(path))?;
-            let properties = Properties { mode: Some(mode | 0o700), ..Properties::default() };
-            Some(Change::Set { path: path.clone(), properties })
-        });
+        let close = difference.closures.iter().map(set);
         self.change(difference.directories.iter().map(make).chain(close).collect()).await
     }
 
@@ -98,12 +96,18 @@ impl Mirror {
     /// Removes what is surplus, and sets the modes, owners and times that differ. It is for after a copy in
     /// which nothing failed.
     pub async fn finish(&self, difference: &Difference) -> Result<()> {
-        self.remove(&difference.surplus).await?;
-        let set = |(path, properties): &(DfsPath, Properties)| Change::Set {
-            path: path.clone(),
-            properties: properties.clone(),
-        };
-        self.change(difference.properties.iter().rev().map(set).collect()).await
+        if !difference.surplus.is_empty() {
+            // A file that has moved in the source must have its new name for good before it loses the old.
+            self.make_durable(&difference.target).await?;
+            self.remove(&difference.surplus).await?;
+        }
+        self.change(difference.properties.iter().rev().map(set).collect()).await?;
+        self.make_durable(&difference.target).await
+    }
+
+    /// A cluster's changes are durable once they are answered.
+    async fn make_durable(&self, target: &DfsPath) -> Result<()> {
+        if matches!(self.to, End::Local) { local::sync_file_system(target.clone()).await } else { Ok(()) }
     }
 
     async fn copy_what_can_be(&self, group: Vec<Step>) -> Result<Vec<Error>> {
@@ -122,33 +126,37 @@ impl Mirror {
     }
 
     async fn copy_group(&self, group: Vec<Step>) -> Result<()> {
-        // A private file's copy is private from the start, where the target allows.
-        let preserve = Preserve { mode: self.options.preserve.mode, ..Preserve::default() };
-        let (from, options) = (self.from.storage(), &Options { preserve, ..self.options.clone() });
-        match (&self.from, &self.to) {
-            (End::Cluster(_), End::Cluster(client)) => {
-                transfer::copy_within(client, group.clone(), options).await?
-            }
-            (_, End::Cluster(client)) => transfer::upload(from, client, group.clone(), options).await?,
-            (_, End::Local) => transfer::download(from, group.clone(), options).await?,
-            (_, End::WebHdfs(server)) => {
-                let sends = group.iter().map(|step| {
-                    (
-                        step.source.status.length,
-                        send(from.clone(), server.clone(), step.clone(), options.clone()),
-                    )
-                });
-                run_all(options, sends).await?;
-            }
-        }
+        self.transfer(group.iter().cloned().map(guarded).collect()).await?;
         if self.verify {
             let checks =
                 group.iter().map(|step| (step.source.status.length, self.clone().check(step.clone())));
-            run_all(options, checks).await?;
+            run_all(&self.options, checks).await?;
         }
         let done =
             |step: Step| Change::Set { properties: self.properties(&step.source.status), path: step.target };
         self.change(group.into_iter().map(done).collect()).await
+    }
+
+    /// Writes the copies durably, with nothing of their sources but the bytes and the mode.
+    async fn transfer(&self, steps: Vec<Step>) -> Result<()> {
+        let preserve = Preserve { mode: self.options.preserve.mode, ..Preserve::default() };
+        let (from, options) = (self.from.storage(), &Options { preserve, ..self.options.clone() });
+        match (&self.from, &self.to) {
+            (End::Cluster(_), End::Cluster(client)) => transfer::copy_within(client, steps, options).await,
+            (_, End::Cluster(client)) => transfer::upload(from, client, steps, options).await,
+            (_, End::Local) => {
+                transfer::download(from, steps.clone(), options).await?;
+                run_all(options, steps.into_iter().map(|step| (0, local::sync_file(step.target))))
+                    .await
+                    .map(drop)
+            }
+            (_, End::WebHdfs(server)) => {
+                let sends = steps.into_iter().map(|step| {
+                    (step.source.status.length, send(from.clone(), server.clone(), step, options.clone()))
+                });
+                run_all(options, sends).await.map(drop)
+            }
+        }
     }
 
     async fn check(self, Step { source, target, .. }: Step) -> Result<()> {
@@ -194,9 +202,21 @@ impl Mirror {
     }
 }
 
+/// A copy gets its group only once it has been checked. Until then it is its maker's alone, unless anyone may read it.
+fn guarded(mut step: Step) -> Step {
+    let mode = &mut step.source.status.mode;
+    *mode = if *mode & 0o044 == 0o044 { 0o644 } else { 0o600 };
+    step
+}
+
+fn set((path, properties): &(DfsPath, Properties)) -> Change {
+    Change::Set { path: path.clone(), properties: properties.clone() }
+}
+
 async fn send(from: Arc<dyn Storage>, to: WebHdfs, step: Step, options: Options) -> Result<()> {
-    let (mut bytes, mut sink) =
-        (from.read_all(step.source.into()), to.create(&step.target, options.replication).await?);
+    let mode = options.preserve.properties(&step.source.status).mode;
+    let mut sink = to.create_with_mode(&step.target, options.replication, mode).await?;
+    let mut bytes = from.read_all(step.source.into());
     while let Some(piece) = bytes.try_next().await? {
         options.meter.pass(piece.len()).await;
         sink.write(piece).await?;

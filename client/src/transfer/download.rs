@@ -24,9 +24,11 @@ const WRITE_GRACE: Duration = Duration::from_secs(10);
 /// Carries out `steps`, whose sources are in `from` and whose targets are local.
 pub async fn download(from: Arc<dyn Storage>, steps: Vec<Step>, options: &Options) -> Result<()> {
     let (dirs, files): (Vec<_>, Vec<_>) = steps.into_iter().partition(|step| step.source.status.is_dir());
+    // A directory whose mode is kept is its owner's alone until it is filled.
+    let closed = Properties { mode: options.preserve.mode.then_some(0o700), ..Properties::default() };
     let make = |step: &Step| Change::MakeDir {
         path: step.target.clone(),
-        properties: Properties::default(),
+        properties: closed.clone(),
         parents: true,
     };
     LocalStorage.batch(None, dirs.iter().map(make).collect()).await?;
@@ -65,14 +67,14 @@ async fn fetch(
         let pieces: Vec<_> = from.read(&file, 0..file.length).try_collect().await?;
         meter.pass(file.length as usize).await;
         return write(writes, move || {
-            let draft = Draft::new(target)?;
+            let draft = Draft::new(target, properties)?;
             pieces.iter().try_for_each(|piece| draft.append(piece))?;
-            draft.finish(&properties)
+            draft.finish()
         })
         .await;
     }
 
-    let draft = Arc::new(Draft::new(target)?);
+    let draft = Arc::new(Draft::new(target, properties)?);
     let in_order = file.extents.is_empty() || !draft.is_seekable();
     let whole = std::iter::once(0..file.length);
     let ranges: Vec<Range<u64>> =
@@ -94,7 +96,7 @@ async fn fetch(
         }
     };
     stream::iter(ranges).map(Ok).try_for_each_concurrent(CHUNKS_AT_ONCE, copy).await?;
-    write(writes, move || draft.finish(&properties)).await
+    write(writes, move || draft.finish()).await
 }
 
 async fn write(writes: &TaskTracker, work: impl FnOnce() -> Result<()> + Send + 'static) -> Result<()> {

@@ -36,6 +36,8 @@ struct Reply<T> {
 #[serde(rename_all = "camelCase")]
 struct FileStatus {
     path_suffix: String,
+    #[serde(default)]
+    file_id: u64,
     r#type: String,
     length: u64,
     owner: String,
@@ -87,6 +89,18 @@ impl WebHdfs {
         Ok(crate::checksum::FileChecksum::from_hex(&content.bytes))
     }
 
+    /// As [`Storage::create`], for a file that has `mode` from its first byte.
+    pub(crate) async fn create_with_mode(
+        &self,
+        path: &DfsPath,
+        replication: Option<u8>,
+        mode: Option<u16>,
+    ) -> Result<Box<dyn FileSink>> {
+        let replication = replication.map(|replicas| ("replication", replicas.to_string()));
+        let parameters = Vec::from_iter(replication.into_iter().chain(mode.map(permission)));
+        Ok(Box::new(Upload::start(self.0.clone(), path.clone(), &parameters).await?))
+    }
+
     async fn children(&self, dir: DfsPath) -> Result<Vec<Entry>> {
         let reply: Reply<Reply<Vec<FileStatus>>> = self.0.get(&dir, "LISTSTATUS").await?;
         reply.content.content.into_iter().map(|status| self.entry(&dir, status, true)).collect()
@@ -128,7 +142,7 @@ impl WebHdfs {
             status;
         let replication = status.replication.try_into().unwrap_or(u8::MAX);
         let status = Status {
-            id: FileId(0),
+            id: FileId(status.file_id),
             kind,
             length,
             replication,
@@ -150,10 +164,10 @@ impl WebHdfs {
             }
             Change::Set { path, properties: Properties { mode, owner, group, modified, .. } } => {
                 let owners = [owner.map(|owner| ("owner", owner)), group.map(|group| ("group", group))];
-                // The time goes last, as it marks a copy as complete.
+                // The mode is meant for the new group. The time goes last, as it marks a copy as complete.
                 let operations = [
-                    ("SETPERMISSION", Vec::from_iter(mode.map(|mode| ("permission", format!("{mode:o}"))))),
                     ("SETOWNER", owners.into_iter().flatten().collect()),
+                    ("SETPERMISSION", Vec::from_iter(mode.map(permission))),
                     ("SETTIMES", Vec::from_iter(modified.map(|time| ("modificationtime", time.to_string())))),
                 ];
                 for (name, parameters) in operations {
@@ -211,12 +225,16 @@ impl Storage for WebHdfs {
     }
 
     async fn create(&self, path: &DfsPath, replication: Option<u8>) -> Result<Box<dyn FileSink>> {
-        Ok(Box::new(Upload::start(self.0.clone(), path.clone(), replication).await?))
+        self.create_with_mode(path, replication, None).await
     }
 
     async fn batch(&self, _: Option<LeaseId>, changes: Vec<Change>) -> Result<Vec<Outcome>> {
         stream::iter(changes).then(|change| self.apply(change).map_ok(|()| Outcome::Done)).try_collect().await
     }
+}
+
+fn permission(mode: u16) -> (&'static str, String) {
+    ("permission", format!("{mode:o}"))
 }
 
 fn not_a_url(text: &str) -> Error {

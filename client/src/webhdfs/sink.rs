@@ -28,10 +28,13 @@ pub struct Upload {
 }
 
 impl Upload {
-    pub async fn start(http: Arc<Http>, target: DfsPath, replication: Option<u8>) -> Result<Self> {
+    pub async fn start(
+        http: Arc<Http>,
+        target: DfsPath,
+        parameters: &[(&'static str, String)],
+    ) -> Result<Self> {
         let draft = target.join(&format!("../{DRAFT_PREFIX}{:016x}", fastrand::u64(..)))?;
-        let parameters = Vec::from_iter(replication.map(|replicas| ("replication", replicas.to_string())));
-        let uri = http.place(&draft, (Method::PUT, "CREATE", &parameters)).await?;
+        let uri = http.place(&draft, (Method::PUT, "CREATE", parameters)).await?;
         let (body, channel) = Channel::new(BACKLOG);
         let (sender, path) = (http.clone(), target.clone());
         let request = async move { sender.send(&path, Method::PUT, uri, Body::new(channel)).await.map(drop) };

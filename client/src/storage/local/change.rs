@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::Path;
 
 use proto::namespace::{Change, Existing, Properties};
@@ -15,8 +15,9 @@ use super::{AtPath, owners};
 
 pub fn apply(change: Change) -> Result<()> {
     match change {
-        Change::MakeDir { path, parents, .. } => {
-            fs::DirBuilder::new().recursive(parents).create(path.as_str()).at(&path)
+        Change::MakeDir { path, properties, parents } => {
+            let mode = properties.mode.unwrap_or(0o777).into();
+            fs::DirBuilder::new().recursive(parents).mode(mode).create(path.as_str()).at(&path)
         }
         Change::Create { path, content, existing, parents, .. } if content.is_empty() => {
             if parents {

@@ -21,23 +21,27 @@ use crate::storage::DRAFT_PREFIX;
 /// A target that is a link, pipe or device, such as `/dev/stdout`, is written through, never replaced.
 pub struct Draft {
     target: DfsPath,
+    properties: Properties,
     file: File,
     hidden: Mutex<Option<TempPath>>,
 }
 
 impl Draft {
-    pub fn new(target: DfsPath) -> Result<Self> {
+    /// The file gets `properties` when it is finished. If they hold a mode, it is its owner's alone until then.
+    pub fn new(target: DfsPath, properties: Properties) -> Result<Self> {
         if fs::symlink_metadata(target.as_str()).is_ok_and(|found| !found.is_file()) {
             return Ok(Self {
                 file: File::create(target.as_str()).at(&target)?,
                 target,
+                properties,
                 hidden: None.into(),
             });
         }
+        let mode = if properties.mode.is_some() { 0o600 } else { 0o666 };
         let mut builder = tempfile::Builder::new();
-        builder.prefix(DRAFT_PREFIX).permissions(fs::Permissions::from_mode(0o666));
+        builder.prefix(DRAFT_PREFIX).permissions(fs::Permissions::from_mode(mode));
         let (file, hidden) = builder.tempfile_in(target.join("..")?.as_str()).at(&target)?.into_parts();
-        Ok(Self { target, file, hidden: Some(hidden).into() })
+        Ok(Self { target, properties, file, hidden: Some(hidden).into() })
     }
 
     pub fn is_seekable(&self) -> bool {
@@ -52,9 +56,9 @@ impl Draft {
         self.file.write_all_at(bytes, offset).at(&self.target)
     }
 
-    pub fn finish(&self, properties: &Properties) -> Result<()> {
+    pub fn finish(&self) -> Result<()> {
         let Some(hidden) = self.hidden.lock().take() else { return Ok(()) };
-        set_properties(&hidden, properties).at(&self.target)?;
+        set_properties(&hidden, &self.properties).at(&self.target)?;
         hidden.persist(self.target.as_str()).at(&self.target)
     }
 }
@@ -76,6 +80,6 @@ impl FileSink for DraftSink {
     }
 
     async fn finish(self: Box<Self>) -> Result<()> {
-        self.0.finish(&Properties::default())
+        self.0.finish()
     }
 }

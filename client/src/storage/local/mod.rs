@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
-use proto::namespace::{Change, Entry, Kind, Outcome, Status};
+use proto::namespace::{Change, Entry, Kind, Outcome, Properties, Status};
 use proto::units::Millis;
 use proto::{DfsPath, Error, FileId, IoContext, LeaseId, PathFault, Result};
 use walkdir::WalkDir;
@@ -78,7 +78,7 @@ impl Storage for LocalStorage {
     }
 
     async fn create_in_existing_dir(&self, path: &DfsPath, _: Option<u8>) -> Result<Box<dyn FileSink>> {
-        Ok(Box::new(draft::DraftSink(Arc::new(Draft::new(path.clone())?))))
+        Ok(Box::new(draft::DraftSink(Arc::new(Draft::new(path.clone(), Properties::default())?))))
     }
 
     fn read_all(&self, file: StoredFile) -> ByteStream {

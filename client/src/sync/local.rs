@@ -1,0 +1,58 @@
+//! What a local end needs and the others do not: care with symbolic links, and syncs of its disk.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::iter::successors;
+use std::path::Path;
+
+use proto::{DfsPath, Error, Result};
+
+use super::Difference;
+use crate::storage::local::{AtPath, blocking};
+
+/// Local listings follow symbolic links, but a sync must change nothing outside `target`. It may remove a link itself.
+pub fn refuse_links(difference: &Difference) -> Result<()> {
+    let removed: HashSet<_> = difference.in_the_way.iter().chain(&difference.surplus).collect();
+    let written = difference.files.iter().map(|step| &step.target).chain(&difference.directories);
+    let written = written.chain(difference.properties.iter().map(|(path, _)| path));
+    let mut seen = HashSet::new();
+    for changed in written.cloned().chain(removed.iter().filter_map(|path| path.parent())) {
+        let is_news = |path: &DfsPath| {
+            path.below(&difference.target).is_some_and(|name| !name.is_empty()) && seen.insert(path.clone())
+        };
+        let mut way = successors(Some(changed), DfsPath::parent).take_while(is_news);
+        if let Some(link) = way.find(|path| !removed.contains(path) && is_link(path)) {
+            let advice = "a sync would change what it leads to; remove it, or sync to that place by name";
+            return Err(Error::invalid(format!("link `{link}'"), advice));
+        }
+    }
+    Ok(())
+}
+
+/// Listings leave out a link to nothing, as when a disk is not mounted. Its earlier copy may be the last one.
+pub fn spare_copies_of_broken_links(source: &DfsPath, difference: &mut Difference) -> Result<()> {
+    for copy in std::mem::take(&mut difference.surplus) {
+        let original = source.join(copy.below(&difference.target).unwrap_or_default())?;
+        if is_link(&original) {
+            let reason = format!("it leads nowhere; mend it, or remove it to have `{copy}' deleted");
+            difference.failures.push(Error::invalid(format!("link `{original}'"), reason));
+        } else {
+            difference.surplus.push(copy);
+        }
+    }
+    Ok(())
+}
+
+/// Makes a file's contents durable.
+pub async fn sync_file(path: DfsPath) -> Result<()> {
+    blocking(move || File::open(path.as_str()).and_then(|file| file.sync_all()).at(&path)).await
+}
+
+/// Makes every name, mode and time durable on the file system that holds `path`.
+pub async fn sync_file_system(path: DfsPath) -> Result<()> {
+    blocking(move || rustix::fs::syncfs(File::open(path.as_str()).at(&path)?).at(&path)).await
+}
+
+fn is_link(path: &DfsPath) -> bool {
+    Path::new(path.as_str()).is_symlink()
+}
