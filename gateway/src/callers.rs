@@ -6,26 +6,26 @@ use std::time::Instant;
 use client::Client;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use proto::auth::{Secret, Token};
-use proto::{Result, units};
+use proto::auth::Token;
+use proto::{Host, Result};
 
 /// Tokens remembered. Past this, the one unused for longest is forgotten, which costs it a new session.
 const MAX_CALLERS: usize = 4096;
 
 pub(crate) struct Callers {
-    secret: Secret,
+    host: Host,
     own: Client,
     by_token: Mutex<HashMap<String, (Client, Instant)>>,
 }
 
 impl Callers {
-    pub fn new(secret: Secret, own: Client) -> Self {
-        Self { secret, own, by_token: Mutex::default() }
+    pub fn new(host: Host, own: Client) -> Self {
+        Self { host, own, by_token: Mutex::default() }
     }
 
-    /// A client with exactly the rights of `token`, if it is genuine and has not expired.
+    /// A client with exactly the rights of `token`, if it is still good.
     pub fn client(&self, token: &str) -> Result<Client> {
-        self.secret.verify(token, units::now())?;
+        self.host.authenticate(token)?;
         let mut known = self.by_token.lock();
         if let Some((client, used)) = known.get_mut(token) {
             *used = Instant::now();

@@ -49,7 +49,7 @@ struct Gateway {
 pub async fn serve(host: Host, listener: Listener, config: Config) -> Result<()> {
     let own = Client::from_host(&host)?;
     let gateway = Arc::new(Gateway {
-        callers: Callers::new(host.secret.clone(), own.clone()),
+        callers: Callers::new(host.clone(), own.clone()),
         peers: Peers::new(host.server.clone(), own.clone()),
         uploads: Uploads::new(config.max_uploads),
         host: host.clone(),

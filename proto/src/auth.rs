@@ -1,7 +1,8 @@
 //! Who is calling, and what they may touch.
 //!
 //! Servers share one [`Secret`]. A [`Token`] is a set of [`Claims`] signed with it, so any server can
-//! check a caller without asking another. A token alone reads and writes no bytes: that takes a
+//! check a caller without asking another; the masters announce revocations.
+//! A token alone reads and writes no bytes: that takes a
 //! short-lived [`Grant`], which a master signs after it has checked the caller's rights.
 
 use std::fmt;
@@ -18,7 +19,7 @@ use crate::tls::{Authority, Pin};
 use crate::units::Millis;
 use crate::{ChunkId, Error, FileId, IoContext, Result};
 
-/// How long a grant lasts. It is the longest that a revoked user can go on reading an open file.
+/// How long a grant lasts. A reader that needs longer has it renewed.
 pub const GRANT_LIFETIME: Millis = 10 * 60 * 1000;
 
 /// Marks the format of a token, and lets secret scanners find one.

@@ -1,14 +1,18 @@
 //! What every server is started with.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
-use crate::auth::{Claims, Rank, SERVER_USER, Secret};
-use crate::master::GetDefaults;
+use crate::auth::{Claims, Rank, SERVER_USER, Secret, TokenFault};
+use crate::master::Bulletin;
 use crate::rpc::{Leader, Listener, Routes, Transport};
-use crate::{Address, IoContext, NodeName, Result, units};
+use crate::units::{self, Millis};
+use crate::{Address, Error, IoContext, NodeName, Result};
 
 /// A server, as others know it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -34,6 +38,8 @@ pub struct Host {
     pub transport: Transport,
     /// Shared by every clone, so that what one learns of the dfs-masters, all know.
     pub masters: Leader,
+    /// As in the last [`Bulletin`].
+    pub revoked: Arc<RwLock<BTreeMap<String, Millis>>>,
     /// Cancelled when the server should finish what it is doing and return.
     pub shutdown: CancellationToken,
 }
@@ -42,7 +48,8 @@ impl Host {
     pub fn new(server: Server, dir: PathBuf, secret: Secret, masters: Vec<Address>) -> Result<Self> {
         let transport = Transport::new(&secret.issue(&Claims::new(SERVER_USER, Rank::Server, units::now())))?;
         let masters = Leader::new(transport.clone(), masters);
-        Ok(Self { server, dir, secret, transport, masters, shutdown: CancellationToken::new() })
+        let (revoked, shutdown) = Default::default();
+        Ok(Self { server, dir, secret, transport, masters, revoked, shutdown })
     }
 
     /// A host on a free loopback port, for servers that run inside another program.
@@ -63,13 +70,19 @@ impl Host {
         Routes::new(self.clone(), state)
     }
 
-    /// Only the dfs-masters know whom an administrator has revoked. A local job has neither.
-    pub async fn check_not_revoked(&self, caller: &Claims) -> Result<()> {
-        if !self.masters.addresses().is_empty() {
-            let as_caller = self.transport.with_token(&self.secret.issue(caller))?;
-            self.masters.with_transport(as_caller).call(&GetDefaults).await?;
+    /// Who holds `token`, if it is genuine, has not expired, and is not known to be revoked.
+    pub fn authenticate(&self, token: &str) -> Result<Claims> {
+        let claims = self.secret.verify(token, units::now())?;
+        if self.revoked.read().get(&claims.user).is_some_and(|&since| claims.issued < since) {
+            return Err(Error::BadToken(TokenFault::Revoked));
         }
-        Ok(())
+        Ok(claims)
+    }
+
+    /// Takes the masters' word, for every clone.
+    pub fn heed(&self, bulletin: &Bulletin) {
+        self.masters.learn(bulletin.masters.iter().cloned());
+        self.revoked.write().clone_from(&bulletin.revoked);
     }
 
     /// The leading dfs-master, whichever that is.

@@ -1,5 +1,6 @@
 //! What clients ask of dfs-master. Reads are linearizable, and every change goes through a [`Batch`].
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,6 +33,31 @@ pub struct Defaults {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct GetDefaults;
 call!(GetDefaults => Defaults, "/fs/defaults", User);
+
+/// What every server must know, and only the masters can tell it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Bulletin {
+    pub masters: Vec<Address>,
+    /// By user. Tokens issued before this time are refused.
+    pub revoked: BTreeMap<String, Millis>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct GetBulletin;
+call!(GetBulletin => Bulletin, "/server/bulletin", Server, Duration::from_secs(2));
+
+/// Answers as soon as the bulletin is another, and at the latest after [`AwaitBulletin::WAIT`].
+#[derive(Debug, Serialize, Deserialize)]
+pub struct AwaitBulletin {
+    pub unlike: Bulletin,
+}
+call!(AwaitBulletin => Bulletin, "/server/await-bulletin", Server, Duration::from_secs(12));
+
+impl AwaitBulletin {
+    /// Inside the call's deadline, which is how long a server can go on listening to a leader that has hung.
+    pub const WAIT: Duration = Duration::from_secs(10);
+}
 
 /// Starts a session, which ends if the master hears nothing from it for `ttl`.
 #[derive(Debug, Serialize, Deserialize)]

@@ -4,15 +4,13 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::os::unix::fs::PermissionsExt;
 
-use proto::Error;
-use proto::auth::{Claims, Rank, Secret, Token, TokenFault};
-use proto::job::{AttemptId, JobId, KillJob, ListJobs};
-use proto::rpc::Transport;
-use proto::worker::ReadLog;
-use tests::Cluster;
+use proto::auth::{Claims, Rank, Secret};
+use tests::{Cluster, Process, wait_until};
 
 /// The gateway's routes for browsers and WebHDFS clients, which `/routes` leaves out.
-const WEB_ROUTES: [&str; 10] = [
+const WEB_ROUTES: [&str; 12] = [
+    "/webhdfs/v1/?op=LISTSTATUS",
+    "/webhdfs/v1/?op=GETHOMEDIRECTORY",
     "/api/cluster",
     "/api/entry",
     "/api/list",
@@ -41,48 +39,57 @@ fn bearer(token: &str) -> String {
     format!("authorization: Bearer {token}\r\n")
 }
 
+/// Asserts that no route of `process` answers a request with these headers.
+#[track_caller]
+fn assert_refuses(cluster: &Cluster, process: &Process, headers: &str) {
+    let (status, routes) =
+        http(&process.address, "GET", "/routes", &bearer(cluster.profile().token.reveal()));
+    assert!(status == 200 && routes.lines().count() > 5, "{}: {routes}", process.role);
+    for route in routes.lines().chain(WEB_ROUTES.into_iter().filter(|_| process.role == "gateway")) {
+        let statuses = ["GET", "POST"].map(|method| http(&process.address, method, route, headers).0);
+        let refused = statuses.iter().any(|status| [401, 403].contains(status))
+            && statuses.iter().all(|status| [401, 403, 405].contains(status));
+        assert!(refused, "{} {route}: {statuses:?}", process.role);
+    }
+}
+
 #[test]
 fn every_route_of_every_server_checks_its_token() {
     let cluster = Cluster::start(&["--nodes", "1"]);
     let ours = bearer(cluster.profile().token.reveal());
     let foreign = bearer(Secret::from_bytes([7; 32]).issue(&Claims::new("root", Rank::Server, 0)).reveal());
     for process in cluster.processes() {
-        let (status, routes) = http(&process.address, "GET", "/routes", &ours);
-        assert!(status == 200 && routes.lines().count() > 5, "{}: {routes}", process.role);
-        let web = WEB_ROUTES
-            .into_iter()
-            .chain(["/webhdfs/v1/?op=LISTSTATUS"])
-            .filter(|_| process.role == "gateway");
-        for route in routes.lines().chain(web) {
-            for stranger in ["", &foreign] {
-                let statuses =
-                    ["GET", "POST"].map(|method| http(&process.address, method, route, stranger).0);
-                let refused = statuses.iter().any(|status| [401, 403].contains(status))
-                    && statuses.iter().all(|status| [401, 403, 405].contains(status));
-                assert!(refused, "{} {route}: {statuses:?}", process.role);
-            }
-        }
+        assert_refuses(&cluster, &process, "");
+        assert_refuses(&cluster, &process, &foreign);
         assert_eq!(http(&process.address, "GET", "/readyz", &ours), (200, "ready\n".to_owned()));
     }
 }
 
-#[tokio::test]
-async fn a_revoked_token_no_longer_reaches_jobs_or_logs() {
+#[test]
+fn every_route_of_every_server_refuses_a_revoked_token() {
     let cluster = Cluster::start(&["--nodes", "1"]);
-    let ann = Transport::new(&Token::new(&cluster.ok(&["admin", "user", "add", "ann"]))).unwrap();
-    let [master, worker] = ["mr-master", "mr-worker"].map(|role| {
-        cluster.processes().into_iter().find(|process| process.role == role).unwrap().address.parse().unwrap()
-    });
-    cluster.ok(&["job", "list"]);
-    let list = ListJobs { before: None, limit: 1 };
-    assert!(ann.call(&master, &list).await.is_ok());
+    let add = || bearer(cluster.ok(&["admin", "user", "add", "ann", "--admin"]).trim());
+    let metrics = |process: &Process, token: &str| http(&process.address, "GET", "/metrics", token).0;
+    let (processes, old) = (cluster.processes(), add());
+    assert!(processes.iter().all(|process| metrics(process, &old) == 200));
 
     cluster.ok(&["admin", "user", "revoke", "ann"]);
-    let (job, revoked) = (JobId { seconds: 1, serial: 1 }, Some(Error::BadToken(TokenFault::Revoked)));
-    let attempt = AttemptId { job, task: "m0".parse().unwrap(), number: 0 };
-    assert_eq!(ann.call(&master, &list).await.err(), revoked);
-    assert_eq!(ann.call(&master, &KillJob { job }).await.err(), revoked);
-    assert_eq!(ann.call(&worker, &ReadLog { attempt, offset: 0, wait: false }).await.err(), revoked);
+    let new = add();
+    for process in &processes {
+        wait_until("the news to arrive", || metrics(process, &old) == 401);
+        assert_refuses(&cluster, process, &old);
+        assert_eq!(metrics(process, &new), 200);
+    }
+
+    // With no master to ask, a restarted server remembers.
+    cluster.ok(&["down"]);
+    let serve = ["serve", "--dir", ".home/local/n1", "--roles", "chunkserver"];
+    let mut alone = cluster.command(&serve).spawn().unwrap();
+    let chunkserver = cluster.process("chunkserver", "n1");
+    wait_until("it to listen", || TcpStream::connect(&chunkserver.address).is_ok());
+    assert_eq!([&old, &new].map(|token| metrics(&chunkserver, token)), [401, 200]);
+    alone.kill().unwrap();
+    alone.wait().unwrap();
 }
 
 #[test]

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use client::jobs::Jobs;
 use tests::{Cluster, seeded_bytes, wait_until};
 
-use crate::masters::overview;
+use crate::masters::{block_on, overview};
 
 const CHUNK: usize = 64 << 10;
 
@@ -84,6 +85,25 @@ fn chunks_follow_repair_drain_rebalance_and_setrep_and_stay_on_two_racks() {
     cluster.ok(&["admin", "remove", "n2"]);
     settles_at(2, "n2");
     assert_eq!((replicas(&cluster).len(), cluster.cat("/f")), (3, bytes));
+}
+
+#[test]
+fn a_removed_machine_is_no_longer_missed_until_it_has_come_back() {
+    let cluster = Cluster::start(&["--nodes", "2"]);
+    let workers = || block_on(async { Jobs::new(&cluster.client()).workers().await.unwrap() });
+    let states = || Vec::from_iter(workers().iter().map(|worker| worker.alive));
+    // mr-master has yet to notice that this worker is gone.
+    cluster.process("mr-worker", "n2").pause();
+    cluster.process("chunkserver", "n2").stop();
+    wait_until("the removal", || cluster.run(&["admin", "remove", "n2"]).code == Some(0));
+    cluster.process("mr-worker", "n2").kill();
+    wait_until("the worker to be forgotten", || states() == [true]);
+    assert_eq!(replicas(&cluster).len(), 1);
+    assert!(cluster.fails(&["admin", "remove", "n9"]).contains("none of that name"));
+
+    cluster.up();
+    cluster.process("mr-worker", "n2").kill();
+    wait_until("the worker to be missed", || states() == [true, false]);
 }
 
 #[test]

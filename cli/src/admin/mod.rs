@@ -8,7 +8,7 @@ mod users;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use proto::admin::{AcceptMetadata, Mode, RemoveChunkserver, RemoveMaster};
+use proto::admin::{AcceptMetadata, Mode, RemoveMaster};
 use proto::namespace::{Change, Quota};
 use proto::{NodeName, Result, units};
 
@@ -33,7 +33,7 @@ pub enum Command {
     Maintenance { node: NodeName },
     /// Put a chunkserver back in service after `drain` or `maintenance`
     Resume { node: NodeName },
-    /// Forget a chunkserver that has stopped, and copy what it held at once
+    /// Forget a machine's chunkserver and worker once they have stopped, and copy what it held at once
     Remove { node: NodeName },
     /// Take a master out of the group
     RemoveMaster { node: NodeName },
@@ -79,7 +79,7 @@ pub async fn run(command: Command, cluster: &Cluster) -> Result<ExitCode> {
         Command::Drain { node, wait } => servers::drain(master, node, wait).await?,
         Command::Maintenance { node } => servers::set_mode(master, node, Mode::Maintenance).await?,
         Command::Resume { node } => servers::set_mode(master, node, Mode::InService).await?,
-        Command::Remove { node } => master.call(&RemoveChunkserver(node)).await?,
+        Command::Remove { node } => servers::remove(&client, node).await?,
         Command::RemoveMaster { node } => master.call(&RemoveMaster(node)).await?,
         Command::Rebalance { wait } => servers::rebalance(master, wait).await?,
         Command::Quota { path, names, space } => {

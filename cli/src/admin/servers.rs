@@ -1,9 +1,12 @@
-//! Commands about chunkservers.
+//! Commands about chunkservers, and the workers beside them.
 
 use std::time::Duration;
 
+use client::Client;
+use client::jobs::{Jobs, Locator};
 use indicatif::HumanBytes;
-use proto::admin::{Chunkserver, GetOverview, Mode, Overview, Rebalance, SetMode};
+use proto::admin::{Chunkserver, GetOverview, Mode, Overview, Rebalance, RemoveChunkserver, SetMode};
+use proto::job::RetireWorker;
 use proto::rpc::Leader;
 use proto::{Error, NodeName, Result};
 use serde_json::json;
@@ -63,6 +66,21 @@ pub async fn drain(master: &Leader, node: NodeName, wait: bool) -> Result<()> {
     };
     let stuck = "it is silent, or too few other chunkservers have room for its chunks; see `dfs status`";
     wait_for_none(master, left, || Error::invalid(format!("drain of `{node}'"), stuck)).await
+}
+
+/// A machine may have either server, or both.
+pub async fn remove(client: &Client, node: NodeName) -> Result<()> {
+    let chunkservers = client.master().call(&GetOverview).await?.chunkservers;
+    let has_chunkserver = chunkservers.iter().any(|one| one.server.node == node);
+    if has_chunkserver {
+        client.master().call(&RemoveChunkserver(node.clone())).await?;
+    }
+    let has_worker = match Locator::Cluster(client.clone()).locate().await {
+        Err(Error::NoScheduler { .. }) => false,
+        _ => Jobs::new(client).call(&RetireWorker(node.clone())).await?,
+    };
+    let unknown = || Error::invalid(format!("node `{node}'"), "there is none of that name; see `dfs status`");
+    (has_chunkserver || has_worker).then_some(()).ok_or_else(unknown)
 }
 
 pub async fn rebalance(master: &Leader, wait: bool) -> Result<()> {

@@ -4,6 +4,7 @@
 //! several such folders side by side, with one `dfs serve` process for each role of each.
 
 mod access;
+mod bulletins;
 mod init;
 mod local;
 mod logging;

@@ -2,28 +2,23 @@
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::os::fd::AsFd;
-use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use proto::auth::{Secret, Token};
-use proto::master::GetDefaults;
 use proto::rpc::{Leader, Listener, Transport};
-use proto::{Address, Error, Host, IoContext, Join, Result, Server};
+use proto::{Error, Host, IoContext, Join, Result, Server};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use super::node::{DirArg, NodeDir, load_toml, save_toml};
+use super::bulletins::Subscriber;
+use super::node::{DirArg, NodeDir};
 use super::roles::Role;
 use super::settings::{Settings, overlay};
 use super::{logging, process};
 
 /// Not a flag, because flags show in process listings.
 pub const JOIN_TOKEN: &str = "DFS_JOIN_TOKEN";
-/// How often a process asks who the masters are, so that it can still find one when those it started with are gone.
-const LEARN_EVERY: Duration = Duration::from_secs(1);
-const REMEMBERED_FILE: &str = "masters.toml";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,11 +29,6 @@ pub struct Args {
     spawned: bool,
     #[command(flatten)]
     settings: Settings,
-}
-
-#[derive(Default, PartialEq, Serialize, Deserialize)]
-struct Remembered {
-    masters: Vec<Address>,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -56,10 +46,6 @@ pub async fn run(args: Args) -> Result<()> {
     setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })
         .context("the limit on open files")?;
 
-    let mut masters = load_toml::<Remembered>(&dir.0.join(REMEMBERED_FILE))?.unwrap_or_default().masters;
-    masters.retain(|master| !settings.masters.iter().flatten().any(|named| named == master));
-    masters.extend(settings.masters.iter().flatten().cloned());
-
     let server = |role| {
         Ok::<_, Error>(Server {
             node: settings.node(),
@@ -67,9 +53,10 @@ pub async fn run(args: Args) -> Result<()> {
             address: settings.address(role)?,
         })
     };
+    let masters = settings.masters.clone().unwrap_or_default();
     let machine = Host::new(server(Role::DfsMaster)?, dir.0.clone(), secret.clone(), masters)?;
     let machine = Host { shutdown: on_stop_signal()?, ..machine };
-    tokio::spawn(follow_masters(machine.clone(), dir.clone()));
+    tokio::spawn(Subscriber::new(machine.clone(), dir.clone())?.run());
 
     let (mut claims, mut servers) = (Vec::new(), Vec::new());
     for &role in settings.roles() {
@@ -124,29 +111,4 @@ fn on_stop_signal() -> Result<CancellationToken> {
         }
     });
     Ok(shutdown)
-}
-
-async fn follow_masters(host: Host, dir: NodeDir) {
-    let master = host.master().with_patience(Duration::ZERO);
-    let mut saved = Remembered::default();
-    loop {
-        match master.call(&GetDefaults).await {
-            Ok(defaults) => {
-                master.learn(defaults.masters.iter().cloned());
-                let current = Remembered { masters: defaults.masters };
-                // `dfs up` keeps the list for its own nodes, whose ports can pass to another cluster.
-                if host.secret.uses_tls() && current != saved {
-                    match save_toml(&dir.0.join(REMEMBERED_FILE), &current) {
-                        Ok(()) => saved = current,
-                        Err(error) => tracing::warn!(%error, "cannot save the masters' addresses"),
-                    }
-                }
-            }
-            // The settings may by now name masters that we were never told of.
-            Err(_) => {
-                master.learn(dir.settings().ok().and_then(|settings| settings.masters).unwrap_or_default())
-            }
-        }
-        tokio::time::sleep(LEARN_EVERY).await;
-    }
 }

@@ -5,10 +5,10 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use client::Client;
+use client::jobs::Locator;
 use futures_util::future::join_all;
 use proto::admin::{AwaitReady, GetOverview, GetRole, Overview};
-use proto::job::{ADDRESS_ATTRIBUTE, LEASE_PATH, ListWorkers, WorkerReport};
-use proto::master::GetAttributes;
+use proto::job::{ListWorkers, WorkerReport};
 use proto::{Address, NodeName, Result, Server};
 use serde::Serialize;
 
@@ -100,10 +100,8 @@ struct JobServers {
 }
 
 async fn job_servers(client: &Client) -> Result<JobServers> {
-    let attributes =
-        client.master().with_patience(Duration::ZERO).call(&GetAttributes(LEASE_PATH.parse()?)).await?;
-    let master =
-        String::from_utf8_lossy(&attributes.get(ADDRESS_ATTRIBUTE).cloned().unwrap_or_default()).parse()?;
+    let impatient = Client::from_leader(client.master().with_patience(Duration::ZERO))?;
+    let master = Locator::Cluster(impatient).locate().await?;
     Ok(JobServers { workers: client.transport().call(&master, &ListWorkers).await?, master })
 }
 
@@ -171,9 +169,9 @@ fn remote_report(overview: &Overview, jobs: Option<&JobServers>) -> Report {
 fn job_problems(jobs: Result<JobServers>) -> Vec<String> {
     let Ok(jobs) = jobs else { return vec!["No mr-master is active, so jobs wait. Start one.".to_owned()] };
     let problem = |worker: &WorkerReport| match worker {
-        WorkerReport { alive: false, node, .. } => {
-            Some(format!("The mr-worker on {node} is silent, so its tasks run elsewhere."))
-        }
+        WorkerReport { alive: false, node, .. } => Some(format!(
+            "The mr-worker on {node} is silent, so its tasks run elsewhere. Start it, or run `dfs admin remove {node}`."
+        )),
         WorkerReport { set_aside: true, node, .. } => Some(format!(
             "The mr-worker on {node} gets no tasks for now, because tasks that fail there succeed elsewhere. Read its log."
         )),

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 
 use proto::auth::{Claims, Scope};
 use proto::chunk::{Extent, Located};
-use proto::master::{Defaults, List, OpenRecords, Page, RecordHolder};
+use proto::master::{Bulletin, Defaults, List, OpenRecords, Page, RecordHolder};
 use proto::namespace::Entry;
 use proto::units::Millis;
 use proto::{DfsPath, Error, FileId, Result};
@@ -28,6 +28,12 @@ impl Core {
             names: self.config.names.clone(),
             masters: self.masters.clone(),
         }
+    }
+
+    pub fn bulletin(&self) -> Bulletin {
+        let revoked =
+            self.fs.users.values().filter(|user| user.since > 0).map(|user| (user.name.clone(), user.since));
+        Bulletin { masters: self.masters.clone(), revoked: revoked.collect() }
     }
 
     pub fn open(&self, caller: &Claims, path: DfsPath, now: Millis) -> Result<Entry> {

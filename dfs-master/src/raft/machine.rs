@@ -31,6 +31,8 @@ pub struct Shared {
     pub core: RwLock<Core>,
     /// Wakes the task that does the core's background work.
     pub work: Notify,
+    /// Wakes those who wait for a bulletin: the members, the users or the leader may have changed.
+    pub news: Notify,
     addresses: BTreeMap<NodeName, Address>,
     pub(super) snapshots: Store,
     /// No other master is a member, or about to be, so nobody else can lead.
@@ -63,6 +65,7 @@ impl Shared {
             addresses: core.config.addresses.clone(),
             core: RwLock::new(core),
             work: Notify::new(),
+            news: Notify::new(),
             snapshots: Store::new(dir),
             alone: AtomicBool::new(false),
             log_bytes: AtomicU64::new(0),
@@ -121,6 +124,7 @@ impl Machine {
         self.shared.alone.store(membership.nodes().map(|(id, _)| *id).eq([self.me]), Ordering::Release);
         let addresses = membership.nodes().filter_map(|(_, member)| self.shared.address_of(member));
         self.shared.core.write().set_masters(addresses.collect());
+        self.shared.news.notify_waiters();
         self.membership = membership;
     }
 
@@ -133,6 +137,7 @@ impl Machine {
             }
             _ => (proposal.operator.is_some(), None),
         };
+        let revokes = matches!(proposal.command, Command::RevokeUser(_));
         let reply = match apart {
             None => self.shared.change(|core, now| core.apply(at, proposal, now)),
             Some(mut fs) => {
@@ -145,6 +150,9 @@ impl Machine {
                 .await
             }
         };
+        if revokes {
+            self.shared.news.notify_waiters();
+        }
         if is_news {
             self.audit.record(at.index, encoded.0, reply.as_ref().err()).await;
         }

@@ -162,6 +162,7 @@ impl Group {
             };
             if term.is_none() || term != self.shared.core.read().leading_term() {
                 self.shared.change(|core, now| core.step_down(now));
+                self.shared.news.notify_waiters();
                 if let Some(term) = term {
                     let claim = self.shared.core.write().claim();
                     if self.propose(claim).await.is_err() && self.raft.is_leader() && self.failure().is_none()

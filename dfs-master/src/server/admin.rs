@@ -39,13 +39,13 @@ pub fn routes(routes: Routes<Master>) -> Routes<Master> {
                     && master.group.settled_voters() >= masters
             };
             let waiting = || Error::Busy { reason: "not every master and chunkserver has joined".to_owned() };
-            master.wait(&caller, LONG_POLL, ready).await?.then_some(()).ok_or_else(waiting)
+            master.wait(&caller, &master.changed, LONG_POLL, ready).await?.then_some(()).ok_or_else(waiting)
         })
         .call(|master: Master, caller, StartVerify| async move {
             master.order(&caller, Replicas::start_verify)
         })
         .call(|master: Master, caller, AwaitVerify| async move {
-            master.wait(&caller, LONG_POLL, |core| !core.replicas.is_verifying()).await
+            master.wait(&caller, &master.changed, LONG_POLL, |core| !core.replicas.is_verifying()).await
         })
         .call(|master: Master, caller, Rebalance| async move {
             master.order(&caller, Replicas::start_rebalance)
@@ -162,7 +162,7 @@ async fn overview(master: Master, caller: Claims, _: GetOverview) -> Result<Over
 }
 
 async fn fsck(master: Master, caller: Claims, Fsck { verified }: Fsck) -> Result<Checkup> {
-    master.wait(&caller, LONG_POLL, |core| !core.replicas.is_settling()).await?;
+    master.wait(&caller, &master.changed, LONG_POLL, |core| !core.replicas.is_settling()).await?;
     let Census { health, ailing, .. } = master.census(&caller, verified).await?;
     let fs = master.read(&caller, |core, _| Ok(core.fs.clone())).await?;
     blocking(move || {

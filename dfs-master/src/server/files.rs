@@ -1,10 +1,11 @@
-//! The calls of clients and chunkservers.
+//! The calls of clients and other servers.
 
 use proto::auth::Claims;
 use proto::heartbeat::Heartbeat;
 use proto::master::{
-    Batch, CheckAccess, CloseSession, GetAttributes, GetDefaults, GetManyAttributes, GetSpace, KeepAlive,
-    List, ListTrash, Locate, Open, OpenRecords, OpenSession, ReportDamage, Stat, Summarize,
+    AwaitBulletin, Batch, Bulletin, CheckAccess, CloseSession, GetAttributes, GetBulletin, GetDefaults,
+    GetManyAttributes, GetSpace, KeepAlive, List, ListTrash, Locate, Open, OpenRecords, OpenSession,
+    ReportDamage, Stat, Summarize,
 };
 use proto::namespace::Outcome;
 use proto::rpc::Routes;
@@ -21,6 +22,10 @@ const MAX_PATHS: usize = 100_000;
 pub fn routes(routes: Routes<Master>) -> Routes<Master> {
     routes
         .call(batch)
+        .call(await_bulletin)
+        .call(|master: Master, caller, GetBulletin| async move {
+            master.read(&caller, |core, _| Ok(core.bulletin())).await
+        })
         .call(|master: Master, caller, Stat(path)| async move {
             master.read(&caller, |core, _| core.fs.stat(&caller, &path)).await
         })
@@ -96,6 +101,18 @@ pub fn routes(routes: Routes<Master>) -> Routes<Master> {
             }
             reply
         })
+}
+
+async fn await_bulletin(
+    master: Master,
+    caller: Claims,
+    AwaitBulletin { unlike }: AwaitBulletin,
+) -> Result<Bulletin> {
+    master.wait(&caller, &master.shared.news, AwaitBulletin::WAIT, |core| core.bulletin() != unlike).await?;
+    if master.host.shutdown.is_cancelled() {
+        return Err(Error::NotLeader { leader: None });
+    }
+    master.read(&caller, |core, _| Ok(core.bulletin())).await
 }
 
 async fn batch(master: Master, caller: Claims, batch: Batch) -> Result<Vec<Outcome>> {

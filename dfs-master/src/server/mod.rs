@@ -133,11 +133,17 @@ impl Master {
         })
     }
 
-    /// Waits up to `patience` for a condition, and says whether it holds.
-    async fn wait(&self, caller: &Claims, patience: Duration, holds: impl Fn(&Core) -> bool) -> Result<bool> {
+    /// Waits up to `patience` for a condition, looking again at each `change`, and says whether it holds.
+    async fn wait(
+        &self,
+        caller: &Claims,
+        change: &Notify,
+        patience: Duration,
+        holds: impl Fn(&Core) -> bool,
+    ) -> Result<bool> {
         let deadline = tokio::time::Instant::now() + patience;
         loop {
-            let changed = self.changed.notified();
+            let changed = change.notified();
             if self.read(caller, |core, _| Ok(holds(core))).await? {
                 return Ok(true);
             }

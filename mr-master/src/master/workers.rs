@@ -64,6 +64,10 @@ impl Master {
         Ok(session)
     }
 
+    pub fn retire(&self, node: &str) -> bool {
+        self.state.lock().scheduler.retire(node)
+    }
+
     pub fn report(self: &Arc<Self>, Report { session, events }: Report) -> Result<()> {
         self.update(|state| state.scheduler.report(session, events))
     }

@@ -26,6 +26,8 @@ pub struct Node {
     pub info: Option<WorkerInfo>,
     /// Present while the worker is alive.
     session: Option<u64>,
+    /// An operator has said that it is not to be missed.
+    retired: bool,
     heard: Millis,
     running: u32,
     strikes: Vec<Millis>,
@@ -81,6 +83,7 @@ impl Cluster {
             rack,
             info: None,
             session: None,
+            retired: false,
             heard: 0,
             running: 0,
             strikes: Vec::new(),
@@ -110,7 +113,7 @@ impl Cluster {
         if node.info.as_ref().is_some_and(|old| old.incarnation != info.incarnation) {
             node.aside_until = 0;
         }
-        (node.rack, node.heard, node.running) = (rack, self.now, 0);
+        (node.rack, node.heard, node.running, node.retired) = (rack, self.now, 0, false);
         node.info = Some(info);
         node.session = Some(self.sessions_opened);
         self.sessions_opened
@@ -125,6 +128,12 @@ impl Cluster {
         self.cached.retain(|_, holder| *holder != at);
         self.effects.push(Effect::SessionEnded(session));
         true
+    }
+
+    pub fn retire(&mut self, name: &str) -> bool {
+        let Some(node) = self.by_name.get(name).map(|&at| &mut self.nodes[at]) else { return false };
+        node.retired = true;
+        node.info.is_some()
     }
 
     pub fn worker(&self, node: NodeIx) -> &WorkerInfo {
@@ -245,7 +254,7 @@ impl Cluster {
 
     pub fn reports(&self) -> Vec<WorkerReport> {
         let report = |node: &Node| {
-            let info = node.info.as_ref()?;
+            let info = node.info.as_ref().filter(|_| node.session.is_some() || !node.retired)?;
             Some(WorkerReport {
                 node: node.name.clone(),
                 rack: info.rack.clone(),

@@ -216,6 +216,11 @@ impl Scheduler {
         self.cluster.reports()
     }
 
+    /// Stops reporting a worker once it is down. Returns whether there is one of that name.
+    pub fn retire(&mut self, node: &str) -> bool {
+        self.cluster.retire(node)
+    }
+
     fn advance(&mut self) {
         for job in self.jobs.values_mut() {
             job.advance(&mut self.cluster);

@@ -8,8 +8,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{AttemptReport, JobId, JobProfile, JobReport, JobSpec, TaskId, WorkerReport};
-use crate::call;
 use crate::task::{Assignment, JobContext};
+use crate::{NodeName, call};
 
 pub const LEASE_PATH: &str = "/.quern/mr-master";
 pub const ADDRESS_ATTRIBUTE: &str = "quern.address";
@@ -107,3 +107,9 @@ pub struct Replay {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ListWorkers;
 call!(ListWorkers => Vec<WorkerReport>, "/job/workers", User);
+
+/// Has a machine's worker left out of [`ListWorkers`] once it is down, until it registers again. Answers whether
+/// there is such a worker.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RetireWorker(pub NodeName);
+call!(RetireWorker => bool, "/job/retire-worker", Admin);

@@ -33,7 +33,7 @@ pub(super) fn router(host: Host, mut routes: Vec<&'static str>) -> Router {
 }
 
 async fn guard(State(host): State<Host>, request: Request, next: Next) -> Response {
-    match admit(&host.secret, request.headers(), request.uri().path(), Rank::User) {
+    match admit(&host, request.headers(), request.uri().path(), Rank::User) {
         Ok(_) => next.run(request).await,
         Err(error) => (StatusCode::UNAUTHORIZED, format!("{error}\n")).into_response(),
     }

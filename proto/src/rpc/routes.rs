@@ -19,8 +19,8 @@ use super::{
     Body, Call, Download, HEAD_HEADER, MAX_MESSAGE, PROTOCOL_VERSION, Request, Upload, VERSION_HEADER,
     decode, encode, probes, root_cause,
 };
-use crate::auth::{Claims, Rank, Secret, TokenFault};
-use crate::{Error, Host, Join, Result, metrics, units};
+use crate::auth::{Claims, Rank, TokenFault};
+use crate::{Error, Host, Join, Result, metrics};
 
 /// How long a caller may take to send one message.
 const MESSAGE_TIMEOUT: Duration = Duration::from_secs(60);
@@ -100,7 +100,7 @@ impl<S: Clone + Send + Sync + 'static> Routes<S> {
     ) -> Self {
         let state = self.state.clone();
         let handler = Box::new(move |claims, request| handler(state.clone(), claims, request));
-        self.router = guarded(self.router, self.host.secret.clone(), route, rank, handler);
+        self.router = guarded(self.router, self.host.clone(), route, rank, handler);
         self.names.push(route);
         self
     }
@@ -111,7 +111,7 @@ impl<S> From<Routes<S>> for Router {
         let keys = encode(&host.secret);
         let hand_over_keys = Box::new(move |_, _| ready(Ok(keys.clone().into())).boxed());
         names.push(Join::ROUTE);
-        guarded(router, host.secret.clone(), Join::ROUTE, Join::RANK, hand_over_keys)
+        guarded(router, host.clone(), Join::ROUTE, Join::RANK, hand_over_keys)
             .merge(probes::router(host, names))
     }
 }
@@ -119,16 +119,16 @@ impl<S> From<Routes<S>> for Router {
 /// Not generic, so that axum's machinery is compiled once and not once for each route.
 fn guarded(
     router: Router,
-    secret: Secret,
+    host: Host,
     route: &'static str,
     rank: Rank,
     handler: Box<dyn Fn(Claims, HttpRequest) -> Answer + Send + Sync>,
 ) -> Router {
-    let shared = std::sync::Arc::new((secret, handler));
+    let shared = std::sync::Arc::new((host, handler));
     let serve = move |request: HttpRequest| async move {
-        let (secret, handler) = &*shared;
+        let (host, handler) = &*shared;
         let began = Instant::now();
-        let answer = match admit(secret, request.headers(), route, rank) {
+        let answer = match admit(host, request.headers(), route, rank) {
             Ok(claims) => handler(claims, request).await,
             Err(refusal) => Err(refusal),
         };
@@ -138,14 +138,14 @@ fn guarded(
     router.route(route, post(serve))
 }
 
-pub(super) fn admit(secret: &Secret, headers: &HeaderMap, route: &str, rank: Rank) -> Result<Claims> {
+pub(super) fn admit(host: &Host, headers: &HeaderMap, route: &str, rank: Rank) -> Result<Claims> {
     let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
     let client = text(VERSION_HEADER).and_then(|version| version.parse().ok()).unwrap_or(PROTOCOL_VERSION);
     if client != PROTOCOL_VERSION {
         return Err(Error::Incompatible { server: PROTOCOL_VERSION, client });
     }
     let token = text(AUTHORIZATION.as_str()).and_then(|value| value.strip_prefix("Bearer "));
-    let claims = secret.verify(token.ok_or(Error::BadToken(TokenFault::Missing))?, units::now())?;
+    let claims = host.authenticate(token.ok_or(Error::BadToken(TokenFault::Missing))?)?;
     if claims.rank < rank {
         return Err(claims.forbid(format_args!("call {route}")));
     }
