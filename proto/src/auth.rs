@@ -1,9 +1,8 @@
 //! Who is calling, and what they may touch.
 //!
 //! Servers share one [`Secret`]. A [`Token`] is a set of [`Claims`] signed with it, so any server can
-//! check a caller without asking another; the masters announce revocations.
-//! A token alone reads and writes no bytes: that takes a
-//! short-lived [`Grant`], which a master signs after it has checked the caller's rights.
+//! check a caller without asking another; the masters announce revocations. A token alone reads and writes
+//! no bytes: that takes a short-lived [`Grant`], which a master signs after it has checked the caller's rights.
 
 use std::fmt;
 use std::fs::File;

@@ -4,10 +4,14 @@
 //! fault strikes at a known point.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 use std::process::{Child, Stdio};
 
+use proto::job::{JobCode, JobSpec, Output, Program, SubmitJob};
 use serde_json::Value;
 use tests::{Cluster, wait_for, wait_until};
+
+use crate::masters::block_on;
 
 /// What every script can use. A mark is `<m or r><partition>.<attempt>`, and holds the script's pid.
 const PRELUDE: &str = r#"
@@ -138,6 +142,23 @@ fn an_erratic_map_that_is_lost_between_two_reduces_gives_each_id_once() {
 }
 
 #[test]
+fn a_map_whose_output_has_rotted_runs_again() {
+    // With one slot, the second reduce fetches only once the first has ended.
+    let cluster = start("--nodes 1 --slots 1");
+    let job = stream(&cluster, "cat", "cat > $DIR/read; touch $DIR/fetched; await rotted; cat $DIR/read", 2);
+    wait_until("the first reduce to have its input", || cluster.dir().join("fetched").exists());
+    let worker = cluster.process("mr-worker", "n1").dir;
+    let output = cluster.shell(&format!("find '{}' -path '*/outputs/0_0'", worker.display())).ok();
+    let file = fs::File::options().write(true).open(output.trim()).unwrap();
+    file.write_all_at(b"rot", file.metadata().unwrap().len() - 10).unwrap();
+    cluster.file("rotted", "");
+
+    let report = succeeds(&cluster, job);
+    assert_eq!((marks(&cluster, "m0").len(), marks(&cluster, "r0").len()), (2, 1));
+    assert_eq!(report["attempts"]["failed"], 0);
+}
+
+#[test]
 fn a_running_job_owns_its_output_and_keeps_its_input() {
     let cluster = start("--nodes 1 --slots 1");
     let job = stream(&cluster, "if [ $earlier = 0 ]; then await changed; exit 1; fi; cat", "cat", 1);
@@ -192,23 +213,66 @@ fn a_job_outlives_each_kind_of_master_and_repeats_no_committed_work() {
     check_output(&cluster);
 }
 
+/// A job with no input, too large to travel in the batch that stores it.
+fn large_spec(reduces: u32) -> JobSpec {
+    let (program, shared) = (Program::Builtin("grep".into()), vec![7; 1 << 20].into());
+    let code = JobCode { program, settings: Default::default(), reduces, shared, files: Vec::new() };
+    let output = Output::Directory { path: "/empty".into(), overwrite: false };
+    let (splits, pinned, inputs) = Default::default();
+    JobSpec { name: "nothing".into(), code, splits, pinned, inputs, output }
+}
+
+#[test]
+fn a_job_that_cannot_be_read_back_fails_alone() {
+    let cluster = start("--nodes 1");
+    cluster.process("mr-worker", "n1").stop();
+    let call = SubmitJob { request: 1, spec: large_spec(1) };
+    let lost =
+        block_on(async { client::jobs::Jobs::new(&cluster.client()).call(&call).await.unwrap() }).to_string();
+    cluster.process("mr-master", "m1").kill();
+    let chunkserver = cluster.process("chunkserver", "n1");
+    chunkserver.stop();
+    fs::remove_dir_all(chunkserver.dir).unwrap();
+
+    cluster.up();
+    let report = cluster.run(&["job", "status", &lost, "--json"]).json();
+    assert_eq!(report["state"], "failed");
+    assert!(
+        report["failure"]["message"].as_str().unwrap().contains("could not read the job back"),
+        "{report}"
+    );
+    cluster.put("/words", "grist");
+    assert_eq!(cluster.ok(&["job", "run", "wordcount", "--input", "/words", "--output", "-"]), "grist\t1\n");
+}
+
+#[test]
+fn only_the_latest_jobs_are_remembered_and_those_that_still_keep_their_input() {
+    let cluster = start("--nodes 1");
+    let run = |mapper: &str, output: &str| {
+        let job =
+            "job stream --json -D mapreduce.map.maxattempts=1 -input /in -reducer NONE -mapper".split(' ');
+        let report = cluster.run(&Vec::from_iter(job.chain([mapper, "-output", output]))).json();
+        report["id"].as_str().unwrap().to_owned()
+    };
+    let (failed, old, new) = (run("false", "/a"), run("cat", "/b"), run("cat", "/c"));
+    cluster.configure("m1", "job-history = 1");
+    wait_until("the old job to go", || {
+        cluster.run(&["job", "status", &old]).stderr.contains("there is no job")
+    });
+    assert_eq!(
+        cluster.ok(&["ls", "-C", "/.quern/jobs"]),
+        format!("/.quern/jobs/{failed}\n/.quern/jobs/{new}\n")
+    );
+    assert_eq!(cluster.run(&["job", "list", "--json"]).json().as_array().unwrap().len(), 2);
+    cluster.ok(&["test", "-e", "/b/_SUCCESS"]);
+}
+
 #[test]
 fn a_repeated_submission_starts_nothing_even_after_the_history_is_lost() {
     let cluster = start("--nodes 1");
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let client = cluster.client();
-    let code = proto::job::JobCode {
-        program: proto::job::Program::Builtin("grep".into()),
-        settings: Default::default(),
-        reduces: 0,
-        // Too large to travel in the job's batch.
-        shared: vec![7; 1 << 20].into(),
-        files: Vec::new(),
-    };
-    let output = proto::job::Output::Directory { path: "/empty".into(), overwrite: false };
-    let (splits, pinned, inputs) = Default::default();
-    let spec = proto::job::JobSpec { name: "nothing".into(), code, splits, pinned, inputs, output };
-    let call = proto::job::SubmitJob { request: 42, spec };
+    let call = SubmitJob { request: 42, spec: large_spec(0) };
     let submit = || {
         let master = cluster.leader("mr-master").address.parse().unwrap();
         runtime.block_on(client.transport().call(&master, &call)).unwrap().to_string()

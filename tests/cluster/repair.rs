@@ -1,8 +1,12 @@
 //! The master keeps replicas whole, current and spread, and does what operators ask of it.
 
 use std::collections::BTreeSet;
+use std::fs;
+use std::time::{Duration, Instant};
 
 use client::jobs::Jobs;
+use proto::master::Batch;
+use proto::namespace::{Change, Content, Existing};
 use tests::{Cluster, seeded_bytes, wait_until};
 
 use crate::masters::{block_on, overview};
@@ -147,28 +151,52 @@ fn users_are_kept_apart_audited_and_revoked() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_file_is_not_published_while_every_copy_of_a_chunk_is_away() {
-    use proto::namespace::{Change, Content, Existing};
-
-    let cluster = Cluster::start(&[]);
+async fn a_file_is_not_published_while_every_copy_of_a_chunk_is_away_or_wiped() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
     let client = cluster.client();
-    let mut writer = client.writer(Some(1));
+    let mut writer = client.writer(None);
     writer.write("early".into()).await.unwrap();
-    let written = writer.finish().await.unwrap();
-    cluster.process("chunkserver", &written[0].replicas[0]).stop();
-    let is_missed = || overview(&cluster).chunkservers.iter().any(|server| !server.alive);
-    tokio::task::block_in_place(|| wait_until("the master to miss it", is_missed));
-
-    let mut publishing = std::pin::pin!(client.apply(Change::Create {
+    let publish = Change::Create {
         path: "/f".parse().unwrap(),
-        content: written.into_iter().map(Content::Written).collect(),
+        content: writer.finish().await.unwrap().into_iter().map(Content::Written).collect(),
         properties: Default::default(),
         existing: Existing::Refuse,
         parents: false,
-    }));
-    assert!(tokio::time::timeout(std::time::Duration::from_millis(500), &mut publishing).await.is_err());
-    cluster.fails(&["ls", "/f"]);
+    };
+    let session = client.session().await.unwrap().id();
+    let batch = Batch { session, sequence: 100, oldest_pending: 0, fence: None, changes: vec![publish] };
+    let impatient = client.master().with_patience(Duration::ZERO);
+    let is_refused = async || impatient.call(&batch).await.unwrap_err().to_string().contains("every copy");
+
+    let (server, shelved) = (cluster.process("chunkserver", "n1"), cluster.dir().join("shelved"));
+    server.stop();
+    tokio::task::block_in_place(|| {
+        wait_until("the master to miss it", || !overview(&cluster).chunkservers[0].alive)
+    });
+    assert!(is_refused().await);
+
+    fs::rename(&server.dir, &shelved).unwrap();
     cluster.up();
-    publishing.await.unwrap();
+    assert!(is_refused().await);
+
+    cluster.process("chunkserver", "n1").stop();
+    fs::remove_dir_all(&server.dir).unwrap();
+    fs::rename(&shelved, &server.dir).unwrap();
+    cluster.up();
+    client.master().call(&batch).await.unwrap();
     assert_eq!(cluster.cat("/f"), b"early");
+}
+
+#[test]
+fn repair_keeps_to_its_rate() {
+    let cluster = Cluster::start(&["--nodes", "2", "--chunk-size", "64K"]);
+    for node in ["n1", "n2"] {
+        cluster.configure(node, r#"repair-rate = "256K""#);
+    }
+    cluster.feed(&["put", "-D", "dfs.replication=1", "-", "/f"], seeded_bytes(3, 8 * CHUNK)).ok();
+    // One of the two servers has half of the 512 KiB to fetch, or more. A slow machine only takes longer.
+    let began = Instant::now();
+    cluster.ok(&["setrep", "2", "/f"]);
+    wait_until("the copies", || holders(&cluster, "/f").iter().all(|nodes| nodes.len() == 2));
+    assert!(began.elapsed() >= Duration::from_secs(1), "{:?}", began.elapsed());
 }

@@ -22,6 +22,9 @@ use std::panic::catch_unwind;
 use self::executor::Executor;
 use self::world::{Sabotage, Sim};
 
+/// Each of these found a fault once.
+const TELLING_SEEDS: [u64; 4] = [1147, 3621, 5615, 9223];
+
 /// Runs one seed, and returns what a checker found.
 fn simulate(seed: u64, sabotage: Option<Sabotage>) -> Result<(), String> {
     catch_unwind(|| {
@@ -45,13 +48,22 @@ fn seeds() -> Range<u64> {
     first.parse().unwrap()..end.parse().unwrap()
 }
 
-#[test]
-fn every_promise_holds() {
-    for seed in seeds() {
+fn check(seeds: impl IntoIterator<Item = u64>) {
+    for seed in seeds {
         if let Err(finding) = simulate(seed, None) {
             panic!("{finding}\nreplay it with QUERN_SEEDS={seed}..{}", seed + 1);
         }
     }
+}
+
+#[test]
+fn every_promise_holds() {
+    check(seeds());
+}
+
+#[test]
+fn every_promise_holds_where_one_was_once_broken() {
+    check(TELLING_SEEDS);
 }
 
 fn is_caught(sabotage: Sabotage, by_checker: &str) -> bool {

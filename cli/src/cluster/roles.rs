@@ -36,7 +36,10 @@ impl Role {
 
             Self::Chunkserver => chunkserver::serve(host, listener, chunkserver_config(settings)).await,
 
-            Self::MrMaster => mr_master::serve(host, listener, mr_master::Config::default()).await,
+            Self::MrMaster => {
+                let config = settings.job_history.map(|jobs| mr_master::Config { history: jobs as usize });
+                mr_master::serve(host, listener, config.unwrap_or_default()).await
+            }
 
             Self::MrWorker => {
                 let config = mr_worker::Config {

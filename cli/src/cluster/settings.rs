@@ -64,6 +64,10 @@ pub struct Settings {
     #[arg(long, env = "DFS_SCRUB_EVERY", help_heading = "chunkserver")]
     pub scrub_every: Option<Span>,
 
+    /// Ended jobs to remember [default: 10000]
+    #[arg(long, env = "DFS_JOB_HISTORY", help_heading = "mr-master", value_parser = clap::value_parser!(u32).range(1..))]
+    pub job_history: Option<u32>,
+
     /// Tasks at once [default: one a core]
     #[arg(long, env = "DFS_SLOTS", help_heading = "mr-worker", value_parser = clap::value_parser!(u32).range(1..))]
     pub slots: Option<u32>,

@@ -145,11 +145,11 @@ impl Core {
                 if let Content::Written(written) = part
                     && written.length > 0
                     && self.fs.chunk(written.chunk).is_some()
-                    && self.replicas.has_lost(written)
+                    && self.replicas.has_lost(&self.fs, written)
                 {
                     let nodes = written.replicas.join(", ");
                     let reason = format!(
-                        "every copy of a part of `{path}' is damaged or on a chunkserver that is down \
+                        "every copy of a part of `{path}' is lost, damaged or on a chunkserver that is down \
                          ({nodes}); bring one back, or write the file again"
                     );
                     return Err(Error::Busy { reason });

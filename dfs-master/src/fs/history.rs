@@ -59,6 +59,23 @@ impl History {
         self.reigns.get(&((chunk.0 >> 32) as u32)).is_some_and(|reign| (chunk.0 as u32) < reign.allocated)
     }
 
+    /// The id that is to be handed out next.
+    pub fn next_chunk(&self) -> ChunkId {
+        let allocated = self.reigns.get(&self.current).map_or(0, |reign| reign.allocated);
+        ChunkId(u64::from(self.current) << 32 | u64::from(allocated))
+    }
+
+    /// Whether `chunk` was handed out before `other`. Their prefixes are random, and say nothing of that.
+    pub fn precedes(&self, chunk: ChunkId, other: ChunkId) -> bool {
+        let age = |id: ChunkId| {
+            (
+                self.reigns.get(&((id.0 >> 32) as u32)).map(|reign| reign.ended.unwrap_or(u64::MAX)),
+                id.0 as u32,
+            )
+        };
+        age(chunk) < age(other)
+    }
+
     /// Whether the leader should draw a new prefix, well before this one's ids run out.
     pub fn is_running_out(&self) -> bool {
         self.reigns.get(&self.current).is_some_and(|reign| reign.allocated > u32::MAX / 2)
@@ -76,10 +93,10 @@ impl History {
     /// The first of `count` new ids. They stay used even if the batch fails.
     pub(super) fn allocate(&mut self, count: u32) -> Result<ChunkId> {
         let used_up = || Error::Busy { reason: "the leader is drawing new chunk ids".to_owned() };
+        let first = self.next_chunk();
         let reign = self.reigns.get_mut(&self.current).ok_or_else(used_up)?;
-        let first = reign.allocated;
-        reign.allocated = first.checked_add(count).ok_or_else(used_up)?;
-        Ok(ChunkId(u64::from(self.current) << 32 | u64::from(first)))
+        reign.allocated = reign.allocated.checked_add(count).ok_or_else(used_up)?;
+        Ok(first)
     }
 
     pub(super) fn doubt(&mut self, seen: &Authority, at: Position) {

@@ -20,6 +20,8 @@ pub struct Chunkserver {
     pub heard: Millis,
     pub incarnation: Option<u64>,
     pub previous_incarnation: Option<u64>,
+    /// The next chunk id when it last restarted or lost an unpublished chunk. It may have lost any earlier one.
+    pub intact_from: Option<ChunkId>,
     pub sequence: u64,
     pub attempt: u64,
     pub space: Space,
@@ -77,6 +79,7 @@ impl Chunkserver {
             heard: now,
             incarnation: None,
             previous_incarnation: None,
+            intact_from: None,
             sequence: 0,
             attempt: 0,
             space: Space::default(),

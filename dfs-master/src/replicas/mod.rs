@@ -135,13 +135,21 @@ impl Replicas {
         }
     }
 
-    /// Whether each server that took a write has since gone, or found its replica damaged. One that is yet to be
-    /// heard from, as after this master's restart, has the benefit of the doubt.
-    pub fn has_lost(&self, written: &Written) -> bool {
-        let may_hold = |slot: &Slot| {
-            let damaged = |replica: Replica| replica.slot == *slot && replica.condition == Condition::Damaged;
-            (self.server(*slot).alive || self.server(*slot).expected)
-                && !self.replicas_of(written.chunk).any(|(replica, _)| damaged(replica))
+    /// Whether no live server that took a write can be trusted to hold it still.
+    ///
+    /// A writer is quicker than a heartbeat, so its word is taken for a replica that has not been reported, unless
+    /// the server may have lost that since. Then only a report will do.
+    pub fn has_lost(&self, fs: &FileSystem, written: &Written) -> bool {
+        let may_hold = |&slot: &Slot| {
+            let server = self.server(slot);
+            let reported = self.holders.get(written.chunk.0).and_then(|holders| holders.get(slot));
+            let is_intact = server.intact_from.is_none_or(|first| !fs.history.precedes(written.chunk, first));
+            server.alive
+                && match reported.filter(|replica| replica.epoch == server.epoch) {
+                    Some(replica) if replica.condition == Condition::Damaged => false,
+                    Some(replica) if u64::from(replica.length) >= written.length => true,
+                    _ => is_intact,
+                }
         };
         !written.replicas.is_empty()
             && !written.replicas.iter().filter_map(|node| self.slots.get(node)).any(may_hold)

@@ -40,6 +40,9 @@ impl Replicas {
         if restarted {
             server.previous_incarnation = server.incarnation.replace(beat.incarnation);
             server.server = Arc::new(beat.server.clone());
+            if beat.sequence == 0 || server.previous_incarnation.is_some() {
+                server.intact_from = Some(fs.history.next_chunk());
+            }
             server.drop_orders();
             server.ask_for_report(now);
             // A new process has carried out no earlier leader's orders, so its first report will do. But if
@@ -117,6 +120,9 @@ impl Replicas {
         let (length, condition) = match state {
             ReplicaState::Gone => {
                 server.condemned.remove(&chunk);
+                if fs.chunk(chunk).is_some_and(|chunk| chunk.references == 0) {
+                    server.intact_from = Some(fs.history.next_chunk());
+                }
                 self.set_replica(slot, chunk, None);
                 return self.examine(fs, chunk, now);
             }

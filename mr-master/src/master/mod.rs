@@ -25,7 +25,7 @@ use self::retention::Retention;
 use self::workers::Outbox;
 use crate::history::{Detail, History, Summary};
 use crate::scheduler::{Effect, EndedJob, Scheduler, Step};
-use crate::store::{Recovered, Store, Ticket};
+use crate::store::{Recovered, Store, Ticket, ends_term};
 
 /// How often silent workers are looked for while there is no job.
 const IDLE_TICK: Duration = Duration::from_millis(1500);
@@ -150,9 +150,7 @@ impl Master {
     /// Passes on an outcome that is certain. Any other ends the term.
     fn known<T>(&self, outcome: Result<T>) -> Result<Result<T>> {
         match outcome {
-            Err(error)
-                if error.is_transient() || matches!(error, Error::LeaseLost | Error::SessionExpired) =>
-            {
+            Err(error) if ends_term(&error) => {
                 tracing::warn!(%error, "stepping down, to read back what was stored");
                 self.term_over.cancel();
                 Err(Error::NotLeader { leader: None })

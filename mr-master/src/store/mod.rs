@@ -13,7 +13,7 @@ use proto::job::{JobId, JobSpec, JobState, Output, Policy};
 use proto::namespace::{Change, Entry, Existing, Properties};
 use proto::task::staged_name;
 use proto::units::Millis;
-use proto::{DfsPath, PathFault, Result, Server};
+use proto::{DfsPath, Error, PathFault, Result, Server};
 use serde::{Deserialize, Serialize};
 
 pub use self::dfs::DfsStore;
@@ -133,6 +133,11 @@ impl Workspace {
         }
         Ok(changes)
     }
+}
+
+/// Whether an error is the master's trouble and no job's: what was stored is unknown, or the lease is gone.
+pub fn ends_term(error: &Error) -> bool {
+    error.is_transient() || matches!(error, Error::LeaseLost | Error::SessionExpired)
 }
 
 fn overwrites(spec: &JobSpec) -> bool {

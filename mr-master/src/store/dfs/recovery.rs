@@ -5,18 +5,25 @@ use std::sync::Arc;
 
 use client::{Listing, Storage, StoredFile};
 use futures_util::TryStreamExt;
-use proto::job::{JobId, JobSpec};
+use proto::job::{JobFailure, JobId, JobReport, JobSpec, JobState};
 use proto::master::GetManyAttributes;
 use proto::namespace::{Attributes, Entry};
-use proto::{DfsPath, Error, Result, rpc};
+use proto::{DfsPath, Error, Result, rpc, units};
 
 use super::records::{self, ENDING, GENERATION, PART, SPEC, TICKET};
 use super::{DfsStore, JobDir, homes};
 use crate::history::{History, Summary};
-use crate::store::{Recovered, Store, StoredJob, Ticket};
+use crate::store::{Recovered, Store, StoredJob, Ticket, ends_term};
 
 /// Paths in one request for attributes.
 const PATHS_PER_CALL: usize = 1000;
+
+/// What a job's directory turns out to hold.
+enum Found {
+    Running(StoredJob),
+    Ended(Box<Summary>),
+    Nothing,
+}
 
 impl DfsStore {
     /// Finds the running jobs, and brings `history` into line with the ended ones.
@@ -36,30 +43,66 @@ impl DfsStore {
 
         let records = self.attributes(unknown.iter().map(|(_, path, _)| path.clone()).collect()).await?;
         for ((id, _, has_files), records) in unknown.into_iter().zip(records) {
-            let read = async {
-                let ticket: Ticket = records::require(&records, TICKET)?;
-                if let Some(report) = records::get(&records, ENDING)? {
-                    history.insert(&Summary { request: ticket.request, report }, None);
+            match self.take_over(id, &records).await? {
+                Found::Running(job) => recovered.running.push(job),
+                Found::Ended(summary) => {
+                    history.insert(&summary, None);
                     recovered.ended.insert(id, has_files);
-                } else {
-                    recovered.running.push(self.resume(ticket, &records).await?);
                 }
-                Ok(())
-            };
-            match read.await {
-                // Its submission was cut short, or an administrator has removed a part of it.
-                Err(error @ (Error::Damaged { .. } | Error::Path { .. })) => {
-                    tracing::warn!(job = %id, %error, "discarding a job that cannot be read back");
-                    self.forget(id).await?;
-                }
-                outcome => outcome?,
+                Found::Nothing => self.forget(id).await?,
             }
         }
         history.flush();
         Ok(recovered)
     }
 
-    async fn resume(&self, ticket: Ticket, records: &Attributes) -> Result<StoredJob> {
+    /// Fails only for a cause that would stop any other job too.
+    async fn take_over(&self, id: JobId, records: &Attributes) -> Result<Found> {
+        let Ok(ticket) = records::require::<Ticket>(records, TICKET).map(Arc::new) else {
+            tracing::warn!(job = %id, "discarding a job whose submission was cut short");
+            return Ok(Found::Nothing);
+        };
+        let report = match records::get(records, ENDING) {
+            Ok(Some(report)) => report,
+            Ok(None) => match self.resume(ticket.clone(), records).await {
+                Ok(job) => return Ok(Found::Running(job)),
+                Err(error) if ends_term(&error) => return Err(error),
+                Err(error) => self.give_up(&ticket, &error).await?,
+            },
+            Err(error) => self.give_up(&ticket, &error).await?,
+        };
+        Ok(Found::Ended(Box::new(Summary { request: ticket.request, report })))
+    }
+
+    /// Fails a job of which only the ticket is known.
+    async fn give_up(&self, ticket: &Ticket, cause: &Error) -> Result<JobReport> {
+        tracing::warn!(job = %ticket.id, %cause, "failing a job that cannot be read back");
+        let message = format!("a new mr-master could not read the job back: {cause}");
+        let (name, priority, input_bytes, maps, reduces, attempts, counters, skipped_records) =
+            Default::default();
+        let report = JobReport {
+            id: ticket.id,
+            user: ticket.claims.user.clone(),
+            state: JobState::Failed,
+            submitted_ms: ticket.submitted,
+            seconds: units::now().saturating_sub(ticket.submitted) as f64 / 1000.0,
+            output: ticket.target.as_ref().map(DfsPath::to_string).unwrap_or_default(),
+            waiting_for: None,
+            failure: Some(JobFailure { message, attempt: None }),
+            name,
+            priority,
+            input_bytes,
+            maps,
+            reduces,
+            attempts,
+            counters,
+            skipped_records,
+        };
+        self.batch(self.end(&self.dir(ticket.id)?, ticket, &report)).await?;
+        Ok(report)
+    }
+
+    async fn resume(&self, ticket: Arc<Ticket>, records: &Attributes) -> Result<StoredJob> {
         let dir = self.dir(ticket.id)?;
         let generation = records::get(records, GENERATION)?.unwrap_or(0u32) + 1;
         self.batch(records::set(&dir.root, GENERATION, &generation)).await?;
@@ -69,7 +112,7 @@ impl DfsStore {
         let parts = parts.iter().map(|records| records::require(records, PART)).collect::<Result<_>>()?;
         let spec = self.read_spec(&dir).await?;
         let homes = homes::find(&self.client, &spec).await?;
-        Ok(StoredJob { ticket: Arc::new(ticket), spec: Arc::new(spec), homes, generation, parts })
+        Ok(StoredJob { ticket, spec: Arc::new(spec), homes, generation, parts })
     }
 
     pub(super) async fn read_spec(&self, dir: &JobDir) -> Result<JobSpec> {
