@@ -3,8 +3,6 @@
 //! Runs are short and repeatable. For a long one: `PROPTEST_CASES=20000 cargo test --workspace fuzz`,
 //! with `PROPTEST_RNG_SEED` for other inputs.
 
-#![allow(dead_code, reason = "no crate needs every strategy")]
-
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
@@ -43,9 +41,4 @@ pub fn bytes(valid: Vec<Vec<u8>>) -> impl Strategy<Value = Vec<u8>> {
 pub fn text(valid: &[&str]) -> impl Strategy<Value = String> + use<> {
     let valid = valid.iter().copied().map(Vec::from).collect();
     bytes(valid).prop_map(|input| String::from_utf8_lossy(&input).into())
-}
-
-/// Command lines, split at spaces.
-pub fn words(valid: &[&str]) -> impl Strategy<Value = Vec<String>> + use<> {
-    text(valid).prop_map(|line| line.split(' ').map(String::from).collect())
 }

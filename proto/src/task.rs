@@ -236,13 +236,11 @@ pub struct Failure {
     pub message: String,
     /// The end of stderr, a few kilobytes at most. The worker fills it in.
     pub stderr: String,
-    /// The position in the split, from 0, of the record that caused it, where that is known.
-    pub record: Option<u64>,
 }
 
 impl Failure {
     pub fn new(blame: Blame, message: impl Into<String>) -> Self {
-        Self { blame, message: message.into(), stderr: String::new(), record: None }
+        Self { blame, message: message.into(), stderr: String::new() }
     }
 }
 

@@ -211,7 +211,8 @@ mod tests {
         #![proptest_config(fuzz::config())]
 
         #[test]
-        fn fuzz_arguments(line in fuzz::words(&["a -rf -t 8 -pto -- -b", "-D a=b -Dc=1 --cluster=m:1 -fs x a b"])) {
+        fn fuzz_arguments(line in fuzz::text(&["a -rf -t 8 -pto -- -b", "-D a=b -Dc=1 --cluster=m:1 -fs x a b"])) {
+            let line = words(&line);
             if let Ok(args) = Generic::extract(line.clone()).and_then(|(_, rest)| Args::parse(USAGE, &rest)) {
                 prop_assert!(matches!(args.operands.len(), 1 | 2));
                 prop_assert!(args.operands.iter().all(|operand| line.contains(operand)));

@@ -279,13 +279,13 @@ mod tests {
 
         #[test]
         fn fuzz_streaming_options(
-            line in fuzz::words(&[
+            line in fuzz::text(&[
                 "-input a,{b,c} -output o -mapper ./m.py -file m.py -files x#y,z -numReduceTasks 2",
                 "-input a -output o -D a=${b}${a} -Db=${a} -cmdenv A=b -inputreader R,begin=<,end=>",
                 "-input a -output o -mapper cat -D mapreduce.partition.keycomparator.options=-k2,2nr",
             ]),
         ) {
-            if let Ok(options) = Options::parse_words(line)
+            if let Ok(options) = Options::parse_words(line.split(' ').map(String::from).collect())
                 // The others would only fill the test's output with warnings.
                 && options.settings.iter().all(|setting| setting.contains('='))
                 && let Ok(settings) = options.settings()

@@ -11,7 +11,7 @@ use proto::{DfsPath, Error, PathFault, Result};
 use tokio_util::sync::CancellationToken;
 
 use super::{ActiveJob, Master, State};
-use crate::scheduler::Admission;
+use crate::scheduler::{Admission, Charter};
 use crate::store::{StoredJob, Ticket};
 
 /// Jobs that are queued or running. Every event looks at each of them.
@@ -79,22 +79,20 @@ impl Master {
     /// Hands a stored job to the scheduler.
     pub(super) fn admit(self: &Arc<Self>, job: StoredJob) -> Result<()> {
         let StoredJob { ticket, spec, homes, generation, parts } = job;
-        let admission = Admission {
+        let charter = Charter {
             context: self.context(&ticket, &spec)?,
             policy: Policy::from_settings(&spec.code.settings)?,
             token: self.job_token(&ticket),
             trusted: ticket.claims.is_admin(),
             submitted: ticket.submitted,
             spec: spec.clone(),
-            homes,
             generation,
-            parts,
         };
         tracing::info!(job = %ticket.id, user = ticket.claims.user, maps = spec.splits.len(), "job admitted");
         self.update(|state| {
             let ended = CancellationToken::new();
             state.jobs.entry(ticket.id).or_insert(ActiveJob { ticket, spec, ended });
-            state.scheduler.admit(admission);
+            state.scheduler.admit(Admission { charter, homes, parts });
         });
         self.new_job.notify_one();
         Ok(())

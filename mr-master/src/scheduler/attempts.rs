@@ -23,8 +23,8 @@ impl Job {
     /// Sends the job to a worker that does not have it yet.
     pub fn introduce(&mut self, node: NodeIx, cluster: &mut Cluster) {
         if !std::mem::replace(&mut self.site(node).introduced, true) {
-            let context = Box::new(self.context.clone());
-            cluster.order(node, Order::StartJob { context, token: self.token.clone() });
+            let context = Box::new(self.charter.context.clone());
+            cluster.order(node, Order::StartJob { context, token: self.charter.token.clone() });
         }
     }
 
@@ -34,7 +34,7 @@ impl Job {
                 format!("task {task} was started {NUMBERS_PER_GENERATION} times and never finished");
             return self.fail(message, self[task].latest, cluster);
         }
-        let number = self.generation * NUMBERS_PER_GENERATION + self[task].launched;
+        let number = self.charter.generation * NUMBERS_PER_GENERATION + self[task].launched;
         self[task].launched += 1;
         self.last_launch = cluster.now;
         let at =
@@ -42,7 +42,7 @@ impl Job {
         self.attempts[at].backup = self[task].running > 0;
         self.occupy(at, cluster);
 
-        let split = (task.phase == Phase::Map).then(|| self.spec.splits[task.index as usize].clone());
+        let split = (task.phase == Phase::Map).then(|| self.charter.spec.splits[task.index as usize].clone());
         let assignment = Assignment { attempt: self.attempt_id(at), split, skipping: self.skipping(task) };
         cluster.order(node, Order::Launch(assignment));
     }
@@ -160,7 +160,7 @@ impl Job {
         }
         self.note_files(at, success, cluster);
 
-        let (skipped, allowed) = (self.skipped_records, self.policy.skip_bad_records);
+        let (skipped, allowed) = (self.skipped_records, self.charter.policy.skip_bad_records);
         if skipped > allowed {
             self.fail(
                 format!("{skipped} records are bad, and only {allowed} may be skipped"),
@@ -208,7 +208,7 @@ impl Job {
     fn serve(&mut self, at: AttemptIx, cluster: &mut Cluster) {
         let (task, node) = (self.attempts[at].task, self.attempts[at].node);
         cluster.order(node, Order::Serve(self.attempt_id(at)));
-        if let Some(key) = self.spec.splits[task.index as usize].cache_key {
+        if let Some(key) = self.charter.spec.splits[task.index as usize].cache_key {
             cluster.note_cached(key, node);
         }
         let site = self.site(node);
@@ -225,13 +225,14 @@ impl Job {
         if !std::mem::replace(&mut self.site(node).listening, true) {
             let sources = self.sites.values().filter_map(|site| site.source.clone());
             let changes = sources.map(SourceChange::Added).collect();
-            cluster.order(node, Order::Sources { job: self.context.id, changes });
+            cluster.order(node, Order::Sources { job: self.charter.context.id, changes });
         }
     }
 
     pub fn announce(&self, change: SourceChange, cluster: &mut Cluster) {
         for (&node, _) in self.sites.iter().filter(|(_, site)| site.listening) {
-            cluster.order(node, Order::Sources { job: self.context.id, changes: vec![change.clone()] });
+            cluster
+                .order(node, Order::Sources { job: self.charter.context.id, changes: vec![change.clone()] });
         }
     }
 
@@ -250,8 +251,8 @@ impl Job {
 
         let charges = self.charges(task);
         let allowed = match task.phase {
-            Phase::Map => self.policy.map_attempts,
-            Phase::Reduce => self.policy.reduce_attempts,
+            Phase::Map => self.charter.policy.map_attempts,
+            Phase::Reduce => self.charter.policy.reduce_attempts,
         };
         if !own_fault {
             self.bound_faults(at, &cause, cluster);
@@ -286,7 +287,7 @@ impl Job {
     /// Searching is slow, so only a map that is known to have a bad record does it.
     fn skipping(&self, task: TaskId) -> Option<Skipping> {
         let own = self[task].accepted.as_ref().map_or(0, |accepted| accepted.skipped_records);
-        let budget = self.policy.skip_bad_records.saturating_sub(self.skipped_records - own);
+        let budget = self.charter.policy.skip_bad_records.saturating_sub(self.skipped_records - own);
         let searches = task.phase == Phase::Map && budget > 0 && (own > 0 || self.failures(task) > 0);
         searches.then_some(Skipping { budget })
     }

@@ -111,8 +111,8 @@ impl Job {
         let attempt = &self.attempts[at];
         let (task, start) = (attempt.task, self.clock_start(at));
         let due = match task.phase {
-            Phase::Map => self.policy.map_backups,
-            Phase::Reduce => self.policy.reduce_backups && self.maps.is_complete(),
+            Phase::Map => self.charter.policy.map_backups,
+            Phase::Reduce => self.charter.policy.reduce_backups && self.maps.is_complete(),
         };
         let had_backup =
             || self.history(task).any(|(_, other)| other.backup && other.state == AttemptState::Failed);

@@ -81,12 +81,16 @@ impl Job {
     pub fn restore(&mut self, Part { attempt: report, success }: Part, cluster: &mut Cluster) {
         let (task, number) = (report.id.task, report.id.number);
         let node = cluster.node(&report.node, "");
-        let at =
-            self.record((task, number), (node, report.address), self.submitted + report.started_ms, cluster);
+        let at = self.record(
+            (task, number),
+            (node, report.address),
+            self.charter.submitted + report.started_ms,
+            cluster,
+        );
         let served = self.feeds_reduces(task);
         let attempt = &mut self.attempts[at];
         attempt.state = if served { AttemptState::Lost } else { AttemptState::Succeeded };
-        attempt.ended = report.ended_ms.map(|ended| self.submitted + ended);
+        attempt.ended = report.ended_ms.map(|ended| self.charter.submitted + ended);
         (attempt.locality, attempt.backup, attempt.progress) = (report.locality, report.backup, 1.0);
         attempt.stats = report.stats.map(Box::new);
         self.accept(at, &success);
@@ -140,7 +144,7 @@ impl Job {
     fn dismiss_workers(&mut self, cluster: &mut Cluster) {
         for (&node, site) in &mut self.sites {
             if std::mem::take(&mut site.introduced) {
-                cluster.order(node, Order::EndJob(self.context.id));
+                cluster.order(node, Order::EndJob(self.charter.context.id));
             }
         }
     }
@@ -157,7 +161,7 @@ impl Job {
             && let Some(step) = self.next_step(cluster)
         {
             self.ledger.storing = true;
-            cluster.effects.push(Effect::Store { job: self.context.id, step });
+            cluster.effects.push(Effect::Store { job: self.charter.context.id, step });
         }
     }
 

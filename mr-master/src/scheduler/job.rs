@@ -11,23 +11,21 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Index, IndexMut};
-use std::sync::Arc;
 
 use proto::Address;
-use proto::auth::Token;
-use proto::job::{AttemptId, AttemptState, Counters, JobSpec, Locality, Phase, Policy, TaskId};
-use proto::task::{Digest, Failure, JobContext, TaskStats};
+use proto::job::{AttemptId, AttemptState, Counters, Locality, Phase, TaskId};
+use proto::task::{Digest, Failure, TaskStats};
 use proto::units::Millis;
 use proto::worker::Source;
 use smallvec::SmallVec;
 
-use super::Admission;
 use super::backups::Pace;
 use super::cluster::{Cluster, NodeIx};
 use super::commit::Ledger;
 use super::losses::Complaint;
 use super::queue::Queue;
 use super::report::HotKeys;
+use super::{Admission, Charter};
 
 /// Attempt numbers that each master may use for one task. The next master starts above them.
 pub const NUMBERS_PER_GENERATION: u32 = 1000;
@@ -37,13 +35,7 @@ const SHUFFLE_FRACTION: f32 = 0.34;
 pub type AttemptIx = usize;
 
 pub struct Job {
-    pub context: JobContext,
-    pub spec: Arc<JobSpec>,
-    pub policy: Policy,
-    pub token: Token,
-    pub trusted: bool,
-    pub submitted: Millis,
-    pub generation: u32,
+    pub charter: Charter,
     pub input_bytes: u64,
 
     pub maps: Stage,
@@ -177,24 +169,16 @@ impl Stage {
 }
 
 impl Job {
-    pub fn new(admission: Admission, cluster: &mut Cluster) -> Self {
-        let Admission { context, spec, policy, token, trusted, submitted, homes, generation, parts } =
-            admission;
+    pub fn new(Admission { charter, homes, parts }: Admission, cluster: &mut Cluster) -> Self {
         let homes = homes
             .iter()
             .map(|servers| servers.iter().map(|server| cluster.node(&server.node, &server.rack)).collect())
             .collect();
         let mut job = Self {
-            maps: Stage::new(context.maps),
-            reduces: Stage::new(context.code.reduces),
-            input_bytes: spec.splits.iter().map(|split| split.bytes).sum(),
-            context,
-            spec,
-            policy,
-            token,
-            trusted,
-            submitted,
-            generation,
+            maps: Stage::new(charter.context.maps),
+            reduces: Stage::new(charter.context.code.reduces),
+            input_bytes: charter.spec.splits.iter().map(|split| split.bytes).sum(),
+            charter,
             homes,
             shelved: Vec::new(),
             attempts: Vec::new(),
@@ -215,7 +199,7 @@ impl Job {
 
         // The largest splits go first, so that none of them is left to run alone at the end.
         let mut maps: Vec<u32> = (0..job.maps.total()).collect();
-        maps.sort_by_key(|&index| std::cmp::Reverse(job.spec.splits[index as usize].bytes));
+        maps.sort_by_key(|&index| std::cmp::Reverse(job.charter.spec.splits[index as usize].bytes));
         let reduces = (0..job.reduces.total()).map(TaskId::reduce);
         for task in maps.into_iter().map(TaskId::map).chain(reduces) {
             if job[task].accepted.is_none() {
@@ -245,7 +229,7 @@ impl Job {
     }
 
     pub fn may_run_on(&self, node: NodeIx, cluster: &Cluster) -> bool {
-        cluster.is_usable(node) && (self.trusted || !cluster.worker(node).admins_only)
+        cluster.is_usable(node) && (self.charter.trusted || !cluster.worker(node).admins_only)
     }
 
     pub fn has_task(&self, task: TaskId) -> bool {
@@ -257,7 +241,11 @@ impl Job {
     }
 
     pub fn attempt_id(&self, at: AttemptIx) -> AttemptId {
-        AttemptId { job: self.context.id, task: self.attempts[at].task, number: self.attempts[at].number }
+        AttemptId {
+            job: self.charter.context.id,
+            task: self.attempts[at].task,
+            number: self.attempts[at].number,
+        }
     }
 
     /// The task's attempts, newest first.
@@ -299,7 +287,7 @@ impl Job {
             ended: None,
             progress: 0.0,
             advanced: started,
-            input_bytes: if is_map { self.spec.splits[task.index as usize].bytes } else { 0 },
+            input_bytes: if is_map { self.charter.spec.splits[task.index as usize].bytes } else { 0 },
             status: String::new(),
             failure: None,
             stats: None,
@@ -309,7 +297,7 @@ impl Job {
 
     pub fn locality(&self, map: u32, node: NodeIx, cluster: &Cluster) -> Locality {
         let homes = &self.homes[map as usize];
-        if homes.contains(&node) || self.spec.splits[map as usize].chunks.is_empty() {
+        if homes.contains(&node) || self.charter.spec.splits[map as usize].chunks.is_empty() {
             Locality::NodeLocal
         } else if homes.iter().any(|&home| cluster.nodes[home].rack == cluster.nodes[node].rack) {
             Locality::RackLocal

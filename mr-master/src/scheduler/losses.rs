@@ -81,7 +81,7 @@ impl Job {
             return false;
         }
         let at = known.unwrap_or_else(|| {
-            let started = cluster.now.saturating_sub(elapsed).max(self.submitted);
+            let started = cluster.now.saturating_sub(elapsed).max(self.charter.submitted);
             self.record((id.task, id.number), (node, cluster.worker(node).address.clone()), started, cluster)
         });
         self.attempts[at].advanced = cluster.now;
@@ -125,7 +125,7 @@ impl Job {
             // The reduce's worker missed the news, or had this source from an earlier master.
             let changes = vec![SourceChange::Removed(source)];
             return cluster
-                .order(self.attempts[reduce].node, Order::Sources { job: self.context.id, changes });
+                .order(self.attempts[reduce].node, Order::Sources { job: self.charter.context.id, changes });
         };
         let now = cluster.now;
         let current = |complaint: &Complaint| now - complaint.last <= COMPLAINT_GAP;

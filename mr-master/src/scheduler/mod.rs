@@ -40,8 +40,8 @@ use self::cluster::{Cluster, NodeIx};
 pub use self::commit::{Commit, Part, Step};
 use self::job::Job;
 
-/// A job that is durable in the store, new or taken over.
-pub struct Admission {
+/// What never changes of a job while one master has it.
+pub struct Charter {
     pub context: JobContext,
     pub spec: Arc<JobSpec>,
     pub policy: Policy,
@@ -49,10 +49,15 @@ pub struct Admission {
     /// The submitter is an administrator, and so may use workers that cannot isolate users.
     pub trusted: bool,
     pub submitted: Millis,
-    /// For each split, the chunkservers that hold most of it.
-    pub homes: Vec<Vec<Arc<Server>>>,
     /// How many masters have had the job before.
     pub generation: u32,
+}
+
+/// A job that is durable in the store, new or taken over.
+pub struct Admission {
+    pub charter: Charter,
+    /// For each split, the chunkservers that hold most of it.
+    pub homes: Vec<Vec<Arc<Server>>>,
     /// What is committed already.
     pub parts: Vec<Part>,
 }
@@ -96,7 +101,7 @@ impl Scheduler {
     }
 
     pub fn admit(&mut self, admission: Admission) {
-        self.jobs.insert(admission.context.id, Job::new(admission, &mut self.cluster));
+        self.jobs.insert(admission.charter.context.id, Job::new(admission, &mut self.cluster));
     }
 
     /// Has no effect on a job that is already ending.

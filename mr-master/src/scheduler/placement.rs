@@ -22,7 +22,7 @@ const SPARED_AFTER: u32 = 20;
 impl Job {
     /// Running attempts, scaled so that jobs with equal loads have their fair shares.
     fn load(&self, attempts: usize) -> usize {
-        (attempts << 4) >> self.policy.priority as u32
+        (attempts << 4) >> self.charter.policy.priority as u32
     }
 
     /// Reduces that can do nothing more until some map ends, the newest first.

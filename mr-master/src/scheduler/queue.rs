@@ -200,6 +200,6 @@ impl Job {
     }
 
     fn cache_holder(&self, map: u32, cluster: &Cluster) -> Option<NodeIx> {
-        cluster.cached_at(self.spec.splits[map as usize].cache_key.as_ref()?)
+        cluster.cached_at(self.charter.spec.splits[map as usize].cache_key.as_ref()?)
     }
 }

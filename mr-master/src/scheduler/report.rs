@@ -43,14 +43,14 @@ impl HotKeys {
 impl Job {
     pub fn report(&self, cluster: &Cluster) -> JobReport {
         JobReport {
-            id: self.context.id,
-            name: self.context.name.clone(),
-            user: self.context.user.clone(),
+            id: self.charter.context.id,
+            name: self.charter.context.name.clone(),
+            user: self.charter.context.user.clone(),
             state: if self.attempts.is_empty() { JobState::Queued } else { JobState::Running },
-            priority: self.policy.priority,
-            submitted_ms: self.submitted,
-            seconds: cluster.now.saturating_sub(self.submitted) as f64 / 1000.0,
-            output: self.context.output.clone(),
+            priority: self.charter.policy.priority,
+            submitted_ms: self.charter.submitted,
+            seconds: cluster.now.saturating_sub(self.charter.submitted) as f64 / 1000.0,
+            output: self.charter.context.output.clone(),
             input_bytes: self.input_bytes,
             maps: self.map_counts(),
             reduces: ReduceCounts {
@@ -116,12 +116,12 @@ impl Job {
             state: attempt.state,
             locality: attempt.locality,
             backup: attempt.backup,
-            started_ms: attempt.started.saturating_sub(self.submitted),
-            ended_ms: attempt.ended.map(|ended| ended.saturating_sub(self.submitted)),
+            started_ms: attempt.started.saturating_sub(self.charter.submitted),
+            ended_ms: attempt.ended.map(|ended| ended.saturating_sub(self.charter.submitted)),
             progress: attempt.progress,
             status: attempt.status.clone(),
             input: match attempt.task.phase {
-                Phase::Map => self.spec.splits[attempt.task.index as usize].label.clone(),
+                Phase::Map => self.charter.spec.splits[attempt.task.index as usize].label.clone(),
                 Phase::Reduce => String::new(),
             },
             failure: attempt.failure.as_deref().cloned(),
@@ -137,7 +137,7 @@ impl Job {
         };
         let wasted = self.attempts.iter().enumerate().filter(|(at, attempt)| !counts(*at, attempt));
         JobProfile {
-            queued_ms: first_start.saturating_sub(self.submitted),
+            queued_ms: first_start.saturating_sub(self.charter.submitted),
             slots: cluster.slots,
             maps: self.phase_profile(&self.maps, cluster),
             reduces: self.phase_profile(&self.reduces, cluster),

@@ -9,7 +9,7 @@ use proto::task::{Blame, JobContext};
 use proto::units::{MIB, Millis};
 use proto::{ChunkId, Server};
 
-use mr_master::scheduler::{Admission, Part};
+use mr_master::scheduler::{Admission, Charter, Part};
 
 #[derive(Clone, Default)]
 pub struct Workload {
@@ -99,20 +99,16 @@ impl Workload {
             output: Output::Scratch,
         };
         let [name, user, output, pinned_input, staging] = Default::default();
-        Admission {
+        let charter = Charter {
             context: JobContext { id, name, user, code, maps, output, pinned_input, staging },
             spec: Arc::new(spec),
             policy: Policy::from_settings(&self.settings).unwrap(),
             token: Token::new(""),
             trusted: false,
             submitted: id.seconds,
-            homes: self
-                .homes
-                .iter()
-                .map(|homes| homes.iter().map(|&at| servers[at].clone()).collect())
-                .collect(),
             generation,
-            parts,
-        }
+        };
+        let homes = self.homes.iter().map(|homes| homes.iter().map(|&at| servers[at].clone()).collect());
+        Admission { charter, homes: homes.collect(), parts }
     }
 }
