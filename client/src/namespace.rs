@@ -7,9 +7,9 @@ use proto::master::{
     Trashed,
 };
 use proto::namespace::{Attributes, Change, Entry, Existing, Properties, Status, Summary};
-use proto::{DfsPath, Error, Result};
+use proto::{DfsPath, Error, PathFault, Result};
 
-use crate::{Client, Entries, Listing};
+use crate::{Client, Entries, Listing, if_present};
 
 impl Client {
     pub async fn stat(&self, path: &DfsPath) -> Result<Status> {
@@ -67,6 +67,26 @@ impl Client {
     pub async fn make_dirs(&self, path: &DfsPath) -> Result<()> {
         self.apply(Change::MakeDir { path: path.clone(), properties: Properties::default(), parents: true })
             .await
+    }
+
+    /// Makes an empty file and its missing parents, unless something is at `path` already.
+    pub async fn create_if_missing(&self, path: &DfsPath, replication: Option<u8>) -> Result<()> {
+        if if_present(self.stat(path).await)?.is_some() {
+            return Ok(());
+        }
+        let (path, properties) = (path.clone(), Properties { replication, ..Properties::default() });
+        let create = Change::Create {
+            path,
+            content: Vec::new(),
+            properties,
+            existing: Existing::Refuse,
+            parents: true,
+        };
+        match self.apply(create).await {
+            // Another client got there first.
+            Err(error) if error.path_fault() == Some(PathFault::Exists) => Ok(()),
+            created => created,
+        }
     }
 
     /// Atomic, for files and trees. `to` is the new name itself, never a directory to move into.

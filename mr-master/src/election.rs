@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use client::{Client, Session};
 use proto::job::{ADDRESS_ATTRIBUTE, LEASE_PATH};
-use proto::namespace::{Change, Existing, FileRef, Outcome, Properties};
+use proto::namespace::{Change, FileRef, Outcome};
 use proto::units::Millis;
 use proto::{Address, DfsPath, Error, Host, LeaseId, PathFault, Result, call};
 use serde::{Deserialize, Serialize};
@@ -184,23 +184,10 @@ impl Candidate<'_> {
             Ok(Some(Outcome::Leased(lease))) => Ok(Some(lease.id)),
             Ok(_) => Err(Error::invalid("reply", "it holds no lease")),
             Err(Error::LeaseLost | Error::Path { fault: PathFault::Leased, .. }) => Ok(None),
-            Err(error) if error.is_not_found() => self.create_lease_file(session).await.map(|()| None),
+            Err(error) if error.is_not_found() => {
+                self.client.create_if_missing(&self.path, None).await.map(|()| None)
+            }
             Err(error) => Err(error),
-        }
-    }
-
-    async fn create_lease_file(&self, session: &Session) -> Result<()> {
-        let (path, properties) = (self.path.clone(), Properties::default());
-        let create = Change::Create {
-            path,
-            content: Vec::new(),
-            properties,
-            existing: Existing::Refuse,
-            parents: true,
-        };
-        match session.batch(None, vec![create]).await {
-            Err(error) if error.path_fault() != Some(PathFault::Exists) => Err(error),
-            _ => Ok(()),
         }
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use proto::blocking;
 use proto::job::Phase;
 use proto::task::{Assignment, Blame, Failure, FromTask, Outcome, Segment, Success, TaskSpace, ToTask};
 use proto::worker::{Event, Finished};
@@ -55,7 +56,7 @@ pub async fn run(
     if !attempt.worker.ledger.finish(finished, output.clone()) {
         litter.extend(output.map(|output| output.path.clone()));
     }
-    disk::blocking(move || litter.iter().for_each(|path| disk::remove(path))).await;
+    blocking(move || litter.iter().for_each(|path| disk::remove(path))).await;
 }
 
 impl Attempt {
@@ -75,7 +76,7 @@ impl Attempt {
         let mut restored = None;
         if let Some(key) = cache_key {
             let (worker, owner, path) = (worker.clone(), owner.clone(), path.clone());
-            restored = disk::blocking(move || worker.kept.restore(&owner, key, id.task.index, &path)).await;
+            restored = blocking(move || worker.kept.restore(&owner, key, id.task.index, &path)).await;
         }
         let result = match restored {
             Some(result) => result,
@@ -83,7 +84,7 @@ impl Attempt {
         };
         if let Some(key) = cache_key.filter(|_| !result.0.reused) {
             let (keeper, owner, path, result) = (worker.clone(), owner.clone(), path.clone(), result.clone());
-            let gone = disk::blocking(move || keeper.kept.keep(&owner, key, &result, &path)).await;
+            let gone = blocking(move || keeper.kept.keep(&owner, key, &result, &path)).await;
             if !gone.is_empty() {
                 worker.ledger.announce(Event::Evicted(gone));
             }

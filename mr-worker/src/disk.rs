@@ -10,15 +10,6 @@ use walkdir::WalkDir;
 /// Bytes in the unit of `st_blocks`.
 const BLOCK: u64 = 512;
 
-/// Runs file work off the runtime's threads.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(result) => result,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        Err(_runtime_is_stopping) => std::future::pending().await,
-    }
-}
-
 pub fn space_taken(file: &Metadata) -> u64 {
     file.blocks() * BLOCK
 }

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
+use proto::blocking;
 use proto::job::{Phase, Policy, keys};
 use proto::task::{Blame, Failure};
 use proto::units::MIB;
@@ -70,7 +71,7 @@ impl Limits {
             // Most processes start with their attempt, so the first survey comes early.
             if ticks % SURVEY_TICKS == 2 {
                 let (family, places) = (family.clone(), places.clone());
-                (disk_fault, members) = disk::blocking(move || {
+                (disk_fault, members) = blocking(move || {
                     let members = family.members();
                     (self.check_disk(&members, &places), members)
                 })

@@ -14,7 +14,7 @@ use proto::auth::Claims;
 use proto::job::{AttemptId, JobId};
 use proto::units::{GIB, MIB};
 use proto::worker::{LogPiece, POLL_WAIT, ReadLog};
-use proto::{IoContext, Result};
+use proto::{IoContext, Result, blocking};
 use tokio::net::unix::pipe;
 use tokio::sync::watch;
 
@@ -85,9 +85,8 @@ impl Logs {
         }
         let complete = live.is_none_or(|stored| stored.has_changed().is_err());
         let path = self.path(attempt);
-        let bytes = disk::blocking(move || read_from(&path, offset))
-            .await
-            .context(format_args!("the log of {attempt}"))?;
+        let bytes =
+            blocking(move || read_from(&path, offset)).await.context(format_args!("the log of {attempt}"))?;
         Ok(LogPiece { next_offset: offset + bytes.len() as u64, bytes: bytes.into(), complete })
     }
 

@@ -9,11 +9,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use proto::auth::Token;
 use proto::job::JobId;
-use proto::{IoContext, Result};
+use proto::{IoContext, Result, blocking};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::accounts::make_passage;
-use crate::disk;
 use crate::job::Site;
 use crate::process::TaskProcess;
 
@@ -48,7 +47,7 @@ impl Runners {
     pub async fn take(&self, job: JobId, token: &Token, site: &Arc<Site>) -> Result<Runner> {
         let (site, token) = (site.clone(), token.clone());
         if let Some(runner) = self.take_idle(job, &token) {
-            return disk::blocking(move || {
+            return blocking(move || {
                 furnish(&runner.room, &site).context(runner.room.display()).map(|()| runner)
             })
             .await;
@@ -58,7 +57,7 @@ impl Runners {
             // With no idle process to replace, a stopped attempt is just giving up its place.
             place = self.idle.lock().pop_front().and_then(|oldest| oldest.place);
         }
-        disk::blocking(move || {
+        blocking(move || {
             let room = site.dir.join(format!("room.{:08x}", fastrand::u32(..)));
             furnish(&room, &site).context(room.display())?;
             let process = TaskProcess::start(&site.executable, &room.join(WORK), site.account.uid);

@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use proto::chunk::Located;
 use proto::job::{Archive, Blob, Content, ContentHash};
 use proto::units::MIB;
-use proto::{DfsPath, Error, FileId, IoContext, Result};
+use proto::{DfsPath, Error, FileId, IoContext, Result, blocking};
 use tokio::io::AsyncWriteExt;
 use walkdir::WalkDir;
 
@@ -111,7 +111,7 @@ impl Shipped {
         let file = Cached::new(account, false);
         self.download(fetcher.read(name, &blob.content).await?, name, blob.hash, &file.path).await?;
         let (account, name, limit) = (account.clone(), name.to_owned(), self.limit);
-        let entry = disk::blocking(move || {
+        let entry = blocking(move || {
             let cached = match archive {
                 Some(format) => unpack(&file.path, format, Cached::new(&account, true), &name, limit)?,
                 None => file,

@@ -19,11 +19,10 @@ use proto::job::{AttemptId, ContentHash};
 use proto::rpc::Body;
 use proto::task::{Digest, Segment};
 use proto::worker::{FetchSegments, POLL_WAIT, SegmentHeader};
-use proto::{Error, Result};
+use proto::{Error, Result, blocking};
 use tokio::sync::watch;
 
 use crate::accounts::Account;
-use crate::disk;
 use crate::worker::Worker;
 
 /// Bytes handed to the socket at a time: few thread hops, and still within a core's cache.
@@ -108,7 +107,7 @@ pub async fn fetch(worker: Arc<Worker>, caller: Claims, request: FetchSegments) 
         if reply.is_complete() {
             return None;
         }
-        Some(disk::blocking(move || (Ok::<_, Infallible>(reply.next_piece()), reply)).await)
+        Some(blocking(move || (Ok::<_, Infallible>(reply.next_piece()), reply)).await)
     })))
 }
 

@@ -10,7 +10,7 @@ use proto::auth::Token;
 use proto::job::{AttemptId, JobId};
 use proto::task::{Assignment, JobContext, StorageAccess};
 use proto::worker::{Order, WorkerInfo};
-use proto::{Host, IoContext, Result};
+use proto::{Host, IoContext, Result, blocking};
 use tokio_util::task::TaskTracker;
 
 use crate::accounts::Accounts;
@@ -146,7 +146,7 @@ impl Worker {
         self.chores.spawn(async move {
             job.attempts.wait().await;
             worker.runners.retire_all_of(id).await;
-            disk::blocking(move || {
+            blocking(move || {
                 drop(job.vacate());
                 worker.shipped.trim();
             })

@@ -3,6 +3,7 @@
 mod address;
 pub mod admin;
 pub mod auth;
+mod blocking;
 mod buffer;
 pub mod chain;
 pub mod chunk;
@@ -29,6 +30,7 @@ pub mod worker;
 mod fuzz;
 
 pub use address::Address;
+pub use blocking::blocking;
 pub use buffer::Buffer;
 pub use error::{Error, IoContext, PathFault, Result};
 pub use host::{Host, Join, Server};

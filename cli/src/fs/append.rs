@@ -5,8 +5,7 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use client::{ByteStream, Client};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use proto::namespace::{Change, Existing, Properties};
-use proto::{DfsPath, Error, PathFault, Result};
+use proto::{DfsPath, Error, Result};
 use tokio::time::{Instant, timeout_at};
 
 use super::args::Args;
@@ -38,7 +37,7 @@ pub async fn append(shell: &Shell<'_>, args: &Args) -> Done {
     }
     let replication = shell.replication()?;
     let work = async {
-        create_if_missing(client, &path, replication).await?;
+        client.create_if_missing(&path, replication).await?;
         match args.has("--records") {
             true => append_lines(client, &path, sources).await,
             false => append_bytes(client, &path, stream::iter(sources).flatten().boxed()).await,
@@ -46,27 +45,6 @@ pub async fn append(shell: &Shell<'_>, args: &Args) -> Done {
     };
     let appended = interruption()?.run_until_cancelled(work).await.unwrap_or(Err(Error::Interrupted));
     Ok(shell.check(&origin, appended).map(drop)?)
-}
-
-async fn create_if_missing(client: &Client, path: &DfsPath, replication: Option<u8>) -> Result<()> {
-    if client::if_present(client.stat(path).await)?.is_some() {
-        return Ok(());
-    }
-    let (path, properties) = (path.clone(), Properties { replication, ..Properties::default() });
-    match client
-        .apply(Change::Create {
-            path,
-            content: Vec::new(),
-            properties,
-            existing: Existing::Refuse,
-            parents: true,
-        })
-        .await
-    {
-        // Another writer got there first.
-        Err(error) if error.path_fault() == Some(PathFault::Exists) => Ok(()),
-        created => created,
-    }
 }
 
 /// What a source that may be slow gives next.

@@ -21,6 +21,11 @@ use crate::glob;
 /// Starts the name of a file or tree that is still being copied. Jobs skip such names.
 pub(crate) const DRAFT_PREFIX: &str = "._COPYING_";
 
+/// A new name that starts with [`DRAFT_PREFIX`].
+pub(crate) fn draft_name() -> String {
+    format!("{DRAFT_PREFIX}{:016x}", fastrand::u64(..))
+}
+
 pub type Entries = BoxStream<'static, Result<Entry>>;
 /// A file's bytes, in large pieces. Dropping it abandons the rest.
 pub type ByteStream = BoxStream<'static, Result<Bytes>>;

@@ -5,10 +5,10 @@ use std::fs::File;
 use std::iter::successors;
 use std::path::Path;
 
-use proto::{DfsPath, Error, Result};
+use proto::{DfsPath, Error, Result, blocking};
 
 use super::Difference;
-use crate::storage::local::{AtPath, blocking};
+use crate::storage::local::AtPath;
 
 /// Local listings follow symbolic links, but a sync must change nothing outside `target`. It may remove a link itself.
 pub fn refuse_links(difference: &Difference) -> Result<()> {

@@ -12,7 +12,7 @@ use proto::{DfsPath, Error, FileId, PathFault, Result};
 
 use super::Mirror;
 use crate::Storage;
-use crate::storage::DRAFT_PREFIX;
+use crate::storage::draft_name;
 
 /// A directory at each end, which may be one and the same.
 #[derive(Debug)]
@@ -44,7 +44,7 @@ impl Mirror {
 
     pub(super) async fn refuse_if_one(&self, Twins { in_source, in_target }: &Twins) -> Result<()> {
         let (from, to) = (self.from.storage(), self.to.storage());
-        let name = format!("{DRAFT_PREFIX}{:016x}", fastrand::u64(..));
+        let name = draft_name();
         let marker = in_target.path.join(&name)?;
         to.create(&marker, None).await?.finish().await?;
         let seen = from.find(&in_source.join(&name)?, false).await;

@@ -7,11 +7,11 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use proto::namespace::{Change, Properties};
 use proto::units::MIB;
-use proto::{DfsPath, Result};
+use proto::{DfsPath, Result, blocking};
 use tokio_util::task::TaskTracker;
 
 use super::{Meter, Options, Step, run_all};
-use crate::storage::local::{Draft, blocking};
+use crate::storage::local::Draft;
 use crate::{LocalStorage, Storage, StoredFile};
 
 /// Bytes up to which a file is gathered in memory and written in one go.

@@ -14,7 +14,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::http::{Http, patiently};
 use crate::FileSink;
-use crate::storage::DRAFT_PREFIX;
+use crate::storage::draft_name;
 
 /// Pieces that wait for the connection.
 const BACKLOG: usize = 2;
@@ -33,7 +33,7 @@ impl Upload {
         target: DfsPath,
         parameters: &[(&'static str, String)],
     ) -> Result<Self> {
-        let draft = target.join(&format!("../{DRAFT_PREFIX}{:016x}", fastrand::u64(..)))?;
+        let draft = target.join("..")?.join(&draft_name())?;
         let uri = http.place(&draft, (Method::PUT, "CREATE", parameters)).await?;
         let (body, channel) = Channel::new(BACKLOG);
         let (sender, path) = (http.clone(), target.clone());

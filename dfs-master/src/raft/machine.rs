@@ -11,11 +11,11 @@ use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder};
 use parking_lot::RwLock;
 use proto::units::{self, MIB, Millis};
-use proto::{Address, NodeName, Result, rpc};
+use proto::{Address, NodeName, Result, blocking, rpc};
 use tokio::sync::Notify;
 
 use super::snapshot::{self, Store};
-use super::{Encoded, LogId, Member, MemberId, Membership, Snapshot, SnapshotMeta, Types, blocking};
+use super::{Encoded, LogId, Member, MemberId, Membership, Snapshot, SnapshotMeta, Types};
 use crate::audit::Audit;
 use crate::core::Core;
 use crate::fs::{Command, Done, FileSystem, Position, Proposal};

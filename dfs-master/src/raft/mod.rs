@@ -20,7 +20,7 @@ use openraft::LinearizerOption;
 use openraft::async_runtime::WatchReceiver;
 use openraft::errors::ForwardToLeader;
 use openraft::type_config::alias;
-use proto::{Address, Error, Host, Result, rpc, units};
+use proto::{Address, Error, Host, Result, blocking, rpc, units};
 use serde::{Deserialize, Serialize};
 
 use self::machine::Machine;
@@ -205,15 +205,5 @@ impl Group {
 
     pub async fn stop(&self) {
         let _ = self.raft.shutdown().await;
-    }
-}
-
-/// Runs long work off the threads that answer requests.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(result) => result,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // The runtime is shutting down, and is about to drop this task too.
-        Err(_) => std::future::pending().await,
     }
 }

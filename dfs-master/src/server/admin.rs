@@ -10,12 +10,12 @@ use proto::admin::{
 use proto::auth::{Claims, Rank, Token};
 use proto::rpc::Routes;
 use proto::units::{self, Millis};
-use proto::{Error, Result};
+use proto::{Error, Result, blocking};
 
 use super::Master;
 use crate::Core;
 use crate::fs::Command;
-use crate::raft::{self, blocking};
+use crate::raft;
 use crate::replicas::{Census, Replicas};
 
 /// How long a request waits for a condition: well within its caller's timeout.

@@ -9,11 +9,11 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use proto::namespace::Properties;
-use proto::{DfsPath, Result};
+use proto::{DfsPath, Result, blocking};
 use tempfile::TempPath;
 
+use super::AtPath;
 use super::change::set_properties;
-use super::{AtPath, blocking};
 use crate::FileSink;
 use crate::storage::DRAFT_PREFIX;
 

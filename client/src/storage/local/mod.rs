@@ -16,7 +16,7 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
 use proto::namespace::{Change, Entry, Kind, Outcome, Properties, Status};
 use proto::units::Millis;
-use proto::{DfsPath, Error, FileId, IoContext, LeaseId, PathFault, Result};
+use proto::{DfsPath, Error, FileId, IoContext, LeaseId, PathFault, Result, blocking};
 use walkdir::WalkDir;
 
 pub(crate) use self::draft::Draft;
@@ -133,15 +133,6 @@ fn to_path(path: &Path) -> Result<DfsPath> {
     path.to_str()
         .ok_or_else(|| Error::invalid(format!("name `{}'", path.display()), "it is not UTF-8"))?
         .parse()
-}
-
-pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await.map_err(tokio::task::JoinError::try_into_panic) {
-        Ok(value) => value,
-        Err(Ok(panic)) => std::panic::resume_unwind(panic),
-        // The runtime is shutting down, and is about to drop this task too.
-        Err(Err(_)) => std::future::pending().await,
-    }
 }
 
 /// Gives a local failure the form that the same failure has on the cluster.
