@@ -120,7 +120,9 @@ async fn beat_to(node: Arc<Node>, master: Address, orders: mpsc::Sender<Orders>)
 async fn beat(node: &Arc<Node>, master: &Address, orders: &mpsc::Sender<Orders>) -> Result<Standing> {
     let mut reply: HeartbeatReply = node.host.transport.call(master, &next_beat(node, master).await?).await?;
     if let Some(authority) = reply.authority {
-        node.on_disk(move |store| store.obey(authority)).await?;
+        if node.store.authority() != Some(authority) {
+            node.on_disk(move |store| store.obey(authority)).await?;
+        }
         if node.reports.members() != reply.masters {
             node.reports.members.send_replace(reply.masters.clone());
         }

@@ -158,6 +158,8 @@ impl Group {
         loop {
             let term = {
                 let metrics = metrics.borrow_and_update();
+                // A group of one has nobody to send heartbeats to, and need not wake for them.
+                self.raft.runtime_config().tick(metrics.membership_config.nodes().count() > 1);
                 metrics.state.is_leader().then(|| metrics.vote.leader_id.term)
             };
             if term.is_none() || term != self.shared.core.read().leading_term() {

@@ -101,10 +101,9 @@ impl Master {
         let _end_term = self.term_over.clone().drop_guard();
         let ticks = async {
             loop {
-                if self.state.lock().jobs.is_empty() {
-                    _ = tokio::time::timeout(IDLE_TICK, self.new_job.notified()).await;
-                }
-                tokio::time::sleep(Duration::from_millis(Scheduler::TICK)).await;
+                let is_idle = self.state.lock().jobs.is_empty();
+                let pause = if is_idle { IDLE_TICK } else { Duration::from_millis(Scheduler::TICK) };
+                _ = tokio::time::timeout(pause, self.new_job.notified()).await;
                 self.update(|state| state.scheduler.tick());
             }
         };
