@@ -69,6 +69,7 @@ pub struct Chunkserver {
     pub alive: bool,
     pub silent_for: Duration,
     pub space: Space,
+    /// While it is being drained, only those that it has to stay for.
     pub replicas: u64,
     pub failed_disks: Vec<String>,
 }

@@ -187,6 +187,24 @@ async fn a_file_is_not_published_while_every_copy_of_a_chunk_is_away_or_wiped() 
     assert_eq!(cluster.cat("/f"), b"early");
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_drain_waits_for_an_unfinished_write_only_if_that_has_too_few_other_copies() {
+    let cluster = Cluster::start(&[]);
+    let (client, mut content) = (cluster.client().on_node("n1".into()), Vec::new());
+    for replication in [3, 1] {
+        let mut writer = client.writer(Some(replication));
+        writer.write("unpublished".into()).await.unwrap();
+        content.push(writer.finish().await.unwrap().remove(0));
+    }
+    tokio::task::block_in_place(|| {
+        wait_until("the reports", || replicas(&cluster) == [2, 1, 1]);
+        cluster.ok(&["admin", "drain", "n1"]);
+        assert_eq!(replicas(&cluster), [1, 1, 1]);
+    });
+    client.apply(Change::Abandon { chunks: vec![content[1].chunk] }).await.unwrap();
+    cluster.ok(&["admin", "drain", "n1", "--wait"]);
+}
+
 #[test]
 fn repair_keeps_to_its_rate() {
     let cluster = Cluster::start(&["--nodes", "2", "--chunk-size", "64K"]);

@@ -25,7 +25,7 @@ pub enum Command {
     /// Move every chunk off a chunkserver, so that it can be stopped for good
     Drain {
         node: NodeName,
-        /// Return when it holds nothing
+        /// Return when it holds nothing that is needed
         #[arg(long)]
         wait: bool,
     },

@@ -60,6 +60,11 @@ impl FileSystem {
             .map(|(id, chunk)| (ChunkId(id), chunk))
     }
 
+    /// The chunks that still belong to their writers' sessions.
+    pub fn unpublished_chunks(&self) -> impl Iterator<Item = ChunkId> {
+        self.unpublished.iter().map(|(id, _)| ChunkId(id))
+    }
+
     pub fn is_freed(&self, id: ChunkId) -> bool {
         self.chunk(id).is_none() && self.history.has_allocated(id)
     }

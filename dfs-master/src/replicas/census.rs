@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use proto::ChunkId;
 use proto::admin::{self, Ailment, Health, Mode};
 use proto::heartbeat::Order;
 use proto::units::Millis;
+use proto::{ChunkId, NodeName};
 
 use super::chunkserver::Chunkserver;
 use super::repair::STEP;
@@ -66,17 +66,45 @@ impl Replicas {
         Census { next: chunks.next().map(|(id, _)| id), ..census }
     }
 
-    pub fn describe(&self, now: Millis) -> Vec<admin::Chunkserver> {
+    pub fn describe(&self, fs: &FileSystem, now: Millis) -> Vec<admin::Chunkserver> {
+        let spare = self.spare_on_draining(fs);
+        let replicas = |server: &Chunkserver| match server.has_reported() {
+            true => {
+                server.tally.replicas.saturating_sub(spare.get(&server.server.node).copied().unwrap_or(0))
+            }
+            false => server.last_tally.replicas,
+        };
         let describe = |server: &Chunkserver| admin::Chunkserver {
             server: (*server.server).clone(),
             mode: server.mode,
             alive: server.alive,
             silent_for: Duration::from_millis(now.saturating_sub(server.heard)),
             space: server.space,
-            replicas: if server.has_reported() { server.tally.replicas } else { server.last_tally.replicas },
+            replicas: replicas(server),
             failed_disks: server.failed_disks.clone(),
         };
         self.members().map(describe).collect()
+    }
+
+    /// How many replicas each draining server holds that it need not stay for.
+    ///
+    /// An unpublished chunk cannot be moved, and stays so until a long write ends or a dead writer's session
+    /// expires. With two copies elsewhere it is as safe as any write has to be, and is repaired once it is published.
+    fn spare_on_draining(&self, fs: &FileSystem) -> BTreeMap<&NodeName, u64> {
+        let mut spare = BTreeMap::new();
+        if !self.members().any(|server| server.mode == Mode::Draining) {
+            return spare;
+        }
+        for id in fs.unpublished_chunks() {
+            for (leaving, server) in self.replicas_of(id).filter(|(_, server)| server.mode == Mode::Draining)
+            {
+                let others = self
+                    .replicas_of(id)
+                    .filter(|(other, server)| server.in_service() && other.holds(leaving.length));
+                *spare.entry(&server.server.node).or_default() += u64::from(others.count() >= 2);
+            }
+        }
+        spare
     }
 
     pub fn problems(&self, now: Millis) -> Vec<String> {

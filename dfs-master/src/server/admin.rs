@@ -149,7 +149,7 @@ async fn overview(master: Master, caller: Claims, _: GetOverview) -> Result<Over
         Ok(Overview {
             cluster: core.fs.history.cluster(),
             masters,
-            chunkservers: core.replicas.describe(now),
+            chunkservers: core.replicas.describe(&core.fs, now),
             space: core.replicas.space(),
             files: core.fs.file_count(),
             health,
