@@ -73,10 +73,11 @@ impl Host {
     /// Who holds `token`, if it is genuine, has not expired, and is not known to be revoked.
     pub fn authenticate(&self, token: &str) -> Result<Claims> {
         let claims = self.secret.verify(token, units::now())?;
-        if self.revoked.read().get(&claims.user).is_some_and(|&since| claims.issued < since) {
-            return Err(Error::BadToken(TokenFault::Revoked));
-        }
-        Ok(claims)
+        if self.is_revoked(&claims) { Err(Error::BadToken(TokenFault::Revoked)) } else { Ok(claims) }
+    }
+
+    pub fn is_revoked(&self, claims: &Claims) -> bool {
+        self.revoked.read().get(&claims.user).is_some_and(|&since| claims.issued < since)
     }
 
     /// Takes the masters' word, for every clone.

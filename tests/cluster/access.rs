@@ -93,6 +93,19 @@ fn every_route_of_every_server_refuses_a_revoked_token() {
 }
 
 #[test]
+fn a_revoked_users_job_is_killed() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    cluster.put("/in", "a line");
+    cluster.process("mr-worker", "n1").stop();
+    let ann = cluster.ok(&["admin", "user", "add", "ann"]);
+    let submit = ["job", "run", "wordcount", "--input", "/in", "--output", "out", "--detach"];
+    let job = tests::Run::of(cluster.command(&submit).env("DFS_TOKEN", ann), b"").ok();
+    cluster.ok(&["admin", "user", "revoke", "ann"]);
+    let report = cluster.run(&["job", "wait", job.trim(), "--json"]).json();
+    assert_eq!(report["failure"]["message"], "killed by the revocation of its user");
+}
+
+#[test]
 fn a_peer_of_another_version_is_told_both_versions() {
     let cluster = Cluster::start(&["--nodes", "1"]);
     let master = cluster.process("dfs-master", "m1").address;

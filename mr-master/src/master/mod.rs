@@ -13,7 +13,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use proto::auth::Secret;
 use proto::job::{JobId, JobSpec, WorkerReport};
 use proto::units::{self, Millis};
 use proto::{Error, Host, Result};
@@ -33,7 +32,7 @@ const IDLE_TICK: Duration = Duration::from_millis(1500);
 pub struct Master {
     store: Arc<dyn Store>,
     history: History,
-    secret: Secret,
+    host: Host,
     /// The wall clock at the term's start. From there on time is monotonic.
     started: (Instant, Millis),
     state: Mutex<State>,
@@ -84,7 +83,7 @@ impl Master {
         let master = Arc::new(Self {
             store,
             history,
-            secret: host.secret.clone(),
+            host: host.clone(),
             started: (Instant::now(), now),
             state: Mutex::new(state),
             new_job: Notify::new(),
@@ -104,7 +103,7 @@ impl Master {
                 let is_idle = self.state.lock().jobs.is_empty();
                 let pause = if is_idle { IDLE_TICK } else { Duration::from_millis(Scheduler::TICK) };
                 _ = tokio::time::timeout(pause, self.new_job.notified()).await;
-                self.update(|state| state.scheduler.tick());
+                self.update(|state| self.tick(state));
             }
         };
         self.term_over.run_until_cancelled(async { tokio::join!(ticks, self.sweep_regularly()) }).await;
@@ -114,6 +113,14 @@ impl Master {
     pub fn census(&self) -> (Vec<WorkerReport>, usize, [u64; 5]) {
         let state = self.state.lock();
         (state.scheduler.workers(), state.jobs.len(), state.endings)
+    }
+
+    fn tick(&self, State { scheduler, jobs, .. }: &mut State) {
+        // Their tasks are refused everywhere, and would only be tried again and again.
+        for (&id, _) in jobs.iter().filter(|(_, job)| self.host.is_revoked(&job.ticket.claims)) {
+            scheduler.kill(id, "the revocation of its user");
+        }
+        scheduler.tick();
     }
 
     fn now(&self) -> Millis {

@@ -115,7 +115,7 @@ impl Master {
     /// It keeps the submitter's time of issue, so that revoking the user revokes it too.
     fn job_token(&self, ticket: &Ticket) -> Token {
         let (job, expires) = (Some(ticket.id.to_string()), Some(self.now() + TOKEN_LIFETIME));
-        self.secret.issue(&Claims { job, expires, ..ticket.claims.clone() })
+        self.host.secret.issue(&Claims { job, expires, ..ticket.claims.clone() })
     }
 }
 
