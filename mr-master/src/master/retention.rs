@@ -79,7 +79,7 @@ impl Master {
     }
 
     pub(super) async fn remove_files(&self, job: JobId) -> Result<()> {
-        self.store.remove_files(job).await?;
+        self.known(self.store.remove_files(job).await)??;
         self.state.lock().retention.files_until.remove(&job);
         Ok(())
     }
