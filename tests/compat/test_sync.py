@@ -1,4 +1,4 @@
-"""Moving a tree off a real HDFS with `dfs sync`, which is killed on the way."""
+"""`dfs sync` from and to a real HDFS."""
 
 import getpass
 import json
@@ -47,3 +47,15 @@ def test_an_interrupted_move_resumes_and_is_identical(hdfs, quern, tmp_path):
     quern.dfs("get", "/moving", tmp_path / "down")
     assert {name: (tmp_path / "down" / name).read_bytes() for name in FILES} == FILES
     assert json.loads(quern.dfs(*sync))["copied"] == 0
+
+
+def test_hdfs_as_a_target_keeps_modes_and_is_known_under_two_names(hdfs, quern, tmp_path):
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "sub/secret").write_bytes(b"kept")
+    (tmp_path / "sub/secret").chmod(0o640)
+    tree = f"webhdfs://{getpass.getuser()}@{hdfs.address}/twice"
+    quern.dfs("sync", tmp_path, tree)
+
+    sync = [quern.binary, "sync", "--delete", f"{tree}/sub", tree.replace("127.0.0.1", "localhost")]
+    assert b"overlap" in subprocess.run(sync, env=quern.env, capture_output=True).stderr
+    assert hdfs.shell("-stat", "%a %n", "/twice/sub/*")[1] == b"640 secret\n"
