@@ -86,11 +86,25 @@ impl Mirror {
     pub async fn copy(&self, files: Vec<Step>) -> Result<Vec<Error>> {
         // At a low rate, too, an interruption should lose only a moment's work.
         let bytes = self.options.meter.rate().map_or(GROUP_BYTES, |rate| rate.min(GROUP_BYTES));
-        let jobs = groups(files, GROUP_FILES, bytes).map(|group| {
-            let mirror = self.clone();
-            (u64::MAX, async move { mirror.copy_what_can_be(group).await })
+        // Groups are asked to stop and then waited for. One that was dropped might leave a draft behind.
+        let stop = self.options.cancel.child_token();
+        let mirror =
+            Self { options: Options { cancel: stop.clone(), ..self.options.clone() }, ..self.clone() };
+        let jobs = groups(files, GROUP_FILES, bytes).take_while(|_| !stop.is_cancelled()).map(|group| {
+            let (mirror, stop) = (mirror.clone(), stop.clone());
+            (u64::MAX, async move { Ok(mirror.copy_what_can_be(group).await.inspect_err(|_| stop.cancel())) })
         });
-        Ok(run_all(&self.options, jobs).await?.into_iter().flatten().collect())
+        let outcomes =
+            run_all(&Options { parallel: self.options.parallel, ..Options::default() }, jobs).await?;
+        let (mut failures, mut cause) = (Vec::new(), stop.is_cancelled().then_some(Error::Interrupted));
+        for outcome in outcomes {
+            match outcome {
+                Ok(failed) => failures.extend(failed),
+                Err(Error::Interrupted) => {}
+                Err(error) => cause = Some(error),
+            }
+        }
+        cause.map_or(Ok(failures), Err)
     }
 
     /// Removes what is surplus, and sets the modes, owners and times that differ. It is for after a copy in
@@ -112,7 +126,7 @@ impl Mirror {
 
     async fn copy_what_can_be(&self, group: Vec<Step>) -> Result<Vec<Error>> {
         let mut failures = Vec::new();
-        if self.copy_group(group.clone()).await.is_err() {
+        if self.copy_group(group.clone()).await.is_err() && !self.options.cancel.is_cancelled() {
             for step in group {
                 match self.copy_group(vec![Step { exists: true, ..step }]).await {
                     Err(error @ (Error::Path { .. } | Error::Damaged { .. } | Error::Refused { .. })) => {
