@@ -15,18 +15,19 @@ use std::sync::{Arc, Weak};
 use bytes::Bytes;
 use futures_util::stream;
 use proto::auth::Claims;
+use proto::frame::MAX_FRAME;
 use proto::job::{AttemptId, ContentHash};
 use proto::rpc::Body;
 use proto::task::{Digest, Segment};
 use proto::worker::{FetchSegments, POLL_WAIT, SegmentHeader};
-use proto::{Error, Result, blocking};
+use proto::{Buffer, Error, Result, blocking};
 use tokio::sync::watch;
 
 use crate::accounts::Account;
 use crate::worker::Worker;
 
 /// Bytes handed to the socket at a time: few thread hops, and still within a core's cache.
-const PIECE: usize = 512 << 10;
+const PIECE: usize = MAX_FRAME / 2;
 
 /// A finished map's file, and where each partition lies in it.
 pub struct MapOutput {
@@ -126,19 +127,21 @@ impl Reply {
     }
 
     fn next_piece(&mut self) -> Bytes {
-        let mut piece = Vec::new();
-        while piece.len() < PIECE && !self.is_complete() {
-            match self.current.take() {
-                Some((file, owed)) => self.continue_segment(file, owed, &mut piece),
-                None => self.begin_segment(&mut piece),
-            }
+        let (mut piece, mut filled) = (Buffer::take(), 0);
+        while filled < PIECE && !self.is_complete() {
+            filled += match self.current.take() {
+                Some((file, owed)) => self.continue_segment(file, owed, &mut piece[filled..PIECE]),
+                // A buffer is larger than a piece, so a header always fits.
+                None => self.begin_segment(&mut piece[filled..]),
+            };
         }
-        piece.into()
+        piece.freeze(filled)
     }
 
-    fn begin_segment(&mut self, piece: &mut Vec<u8>) {
-        let Some((next_cursor, output)) = self.pending.pop_front() else { return };
-        let Some(output) = output.upgrade() else { return };
+    /// Returns how much of `room` it has filled, as does [`Reply::continue_segment`].
+    fn begin_segment(&mut self, room: &mut [u8]) -> usize {
+        let Some((next_cursor, output)) = self.pending.pop_front() else { return 0 };
+        let Some(output) = output.upgrade() else { return 0 };
         let segment = output.segments[self.partition];
         let mut header = SegmentHeader {
             next_cursor,
@@ -154,22 +157,24 @@ impl Reply {
                 header.length = SegmentHeader::UNREADABLE;
             }
         }
-        piece.extend(header.encode());
+        let mut bytes = header.encode().to_vec();
         if self.in_place {
-            piece.extend(segment.offset.to_le_bytes());
+            bytes.extend(segment.offset.to_le_bytes());
         }
+        room[..bytes.len()].copy_from_slice(&bytes);
+        bytes.len()
     }
 
-    fn continue_segment(&mut self, file: File, owed: u64, piece: &mut Vec<u8>) {
-        let wanted = owed.min((PIECE - piece.len()) as u64);
-        let end = piece.len() + wanted as usize;
-        piece.reserve(wanted as usize + SegmentHeader::SIZE);
-        if let Err(error) = (&file).take(wanted).read_to_end(piece) {
+    fn continue_segment(&mut self, mut file: File, owed: u64, room: &mut [u8]) -> usize {
+        let wanted = owed.min(room.len() as u64);
+        let room = &mut room[..wanted as usize];
+        if let Err(error) = file.read_exact(room) {
             tracing::warn!(%error, "cannot read a map's output");
+            // Zeros stand in for what could not be read: they fail the checksum, and the map runs again.
+            room.fill(0);
         }
-        // Zeros stand in for what could not be read: they fail the checksum, and the map runs again.
-        piece.resize(end, 0);
         self.current = (owed > wanted).then_some((file, owed - wanted));
+        room.len()
     }
 }
 

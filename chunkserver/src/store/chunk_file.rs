@@ -218,17 +218,14 @@ impl Append {
     }
 
     pub fn write(&mut self, frame: &Frame) -> Result<()> {
-        let (target, mut offset) = (&self.target, self.end());
+        let (target, offset) = (&self.target, self.end());
         let mut writing = target.writing.lock();
         let size = target.admit(&writing, self.segment.version, offset)?;
         let growth = frame.sums().end().saturating_sub(size);
         target.volume.require_room(growth)?;
         target.volume.charge(growth);
         writing.size = Some(size + growth);
-        for part in frame.parts() {
-            target.volume.checked(self.data.write_at(part, offset))?;
-            offset += part.len() as u64;
-        }
+        target.volume.checked(self.data.write_parts_at(frame.parts(), offset))?;
         self.segment.sums.extend(frame.sums());
         Ok(())
     }

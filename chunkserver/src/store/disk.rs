@@ -1,13 +1,14 @@
 //! What the store needs of a disk, and a directory that provides it.
 
 use std::fs::{self, File, OpenOptions, TryLockError};
-use std::io::{self, IoSliceMut};
+use std::io::{self, IoSlice, IoSliceMut};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use proto::{Error, Result, durable};
-use rustix::io::{ReadWriteFlags, preadv2};
+use rustix::io::{ReadWriteFlags, preadv2, pwritev, retry_on_intr};
 
 /// A flat set of files. Nothing is durable until it is synced: neither bytes nor names.
 pub trait Disk: Send + Sync {
@@ -36,6 +37,11 @@ pub trait DiskFile: Send + Sync {
     fn sync(&self) -> io::Result<()>;
     /// Drops the bytes past `length`, durably.
     fn cut(&self, length: u64) -> io::Result<()>;
+
+    /// Writes `parts` one after another.
+    fn write_parts_at(&self, parts: &[Bytes], offset: u64) -> io::Result<()> {
+        self.write_at(&parts.concat(), offset)
+    }
 
     /// Fills `buffer` if that takes no wait for the device.
     fn read_cached(&self, _buffer: &mut [u8], _offset: u64) -> bool {
@@ -130,6 +136,18 @@ impl DiskFile for File {
 
     fn write_at(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
         self.write_all_at(bytes, offset)
+    }
+
+    /// One call for a whole frame lets the kernel cache it in large pages.
+    fn write_parts_at(&self, parts: &[Bytes], mut offset: u64) -> io::Result<()> {
+        let mut slices: Vec<_> = parts.iter().map(|part| IoSlice::new(part)).collect();
+        let mut rest = &mut slices[..];
+        while !rest.is_empty() {
+            let written = retry_on_intr(|| pwritev(self, rest, offset))?;
+            IoSlice::advance_slices(&mut rest, written);
+            offset += written as u64;
+        }
+        Ok(())
     }
 
     fn sync(&self) -> io::Result<()> {

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use proto::chunk::{Extent, OpenLocal};
-use proto::frame::{BLOCK, Frame, MAX_FRAME, Sums};
+use proto::frame::{BLOCK, Frame, Sums};
 use proto::{Buffer, IoContext, Result, Server, rpc};
 use rustix::io::{ReadWriteFlags, preadv2};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
@@ -22,6 +22,8 @@ use crate::Client;
 
 /// How long a chunkserver that has just answered may take to hand a descriptor over.
 const HANDOVER_TIMEOUT: Duration = Duration::from_secs(3);
+/// Bytes read at a time, so that they are summed and used before they leave the second-level cache.
+const PIECE: usize = 256 << 10;
 
 pub struct LocalFile {
     file: File,
@@ -50,7 +52,7 @@ impl LocalFile {
 
     /// Reads the start of `range` straight into `buffer`, if it is whole blocks, in memory and sound.
     pub fn read_into(&self, range: &Range<u64>, buffer: &mut [u8]) -> Option<usize> {
-        let mut blocks = self.sums.blocks_for(range, buffer.len().min(MAX_FRAME));
+        let mut blocks = self.sums.blocks_for(range, buffer.len().min(PIECE));
         if blocks.end > range.end {
             blocks.end = range.end / BLOCK * BLOCK;
         }
@@ -64,7 +66,7 @@ impl LocalFile {
 
     /// The start of `range`, about `wanted` bytes of it.
     pub async fn read(self: &Arc<Self>, range: &Range<u64>, wanted: usize) -> Result<Frame> {
-        let blocks = self.sums.blocks_for(range, wanted.clamp(BLOCK as usize, MAX_FRAME));
+        let blocks = self.sums.blocks_for(range, wanted.clamp(BLOCK as usize, PIECE));
         let length = (blocks.end - blocks.start) as usize;
         let mut buffer = Buffer::at_least(length);
         if !self.read_cached(&mut buffer[..length], blocks.start) {

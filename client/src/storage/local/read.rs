@@ -4,12 +4,11 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsFd;
+use std::os::unix::fs::FileExt;
 
-use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use proto::units::MIB;
-use proto::{DfsPath, Error};
-use rustix::buffer::spare_capacity;
+use proto::{Buffer, DfsPath, Error};
 
 use super::{AtPath, blocking};
 use crate::{ByteStream, StoredFile};
@@ -28,25 +27,16 @@ pub fn range(file: &StoredFile, range: Range<u64>) -> ByteStream {
             }
             let file = open.map_or_else(|| File::open(path.as_str()), Ok).at(&path)?;
             let wanted = READ_SIZE.min(left.end - left.start) as usize;
-            let mut piece = Vec::with_capacity(wanted);
-            rustix::io::pread(&file, spare_capacity(&mut piece), left.start).at(&path)?;
-            piece.truncate(wanted);
-            if piece.is_empty() {
+            let mut buffer = Buffer::at_least(wanted);
+            let read = file.read_at(&mut buffer[..wanted], left.start).at(&path)?;
+            if read == 0 {
                 return Err(Error::damaged(&path, "it shrank while it was being read"));
             }
-            let left = left.start + piece.len() as u64..left.end;
-            Ok(Some((Bytes::from(piece), (path, Some(file), left))))
+            let left = left.start + read as u64..left.end;
+            Ok(Some((buffer.freeze(read), (path, Some(file), left))))
         })
     });
     pieces.into_stream().boxed()
-}
-
-/// Keeps a trickle of short reads from pinning a whole buffer each.
-fn compact(mut piece: Vec<u8>) -> Bytes {
-    if piece.len() < piece.capacity() / 2 {
-        piece.shrink_to_fit();
-    }
-    piece.into()
 }
 
 /// The standard input, piece by piece as it arrives.
@@ -65,15 +55,12 @@ pub fn to_end(
         blocking(move || {
             let file: File = Option::map_or_else(file, &open, Ok).at(&name)?;
             // One byte more than is expected tells the end of a file without a second read.
-            let mut piece = Vec::with_capacity(if done < expected {
-                READ_SIZE.min(expected - done + 1)
-            } else {
-                PIPE_READ_SIZE
-            } as usize);
-            rustix::io::retry_on_intr(|| rustix::io::read(&file, spare_capacity(&mut piece))).at(&name)?;
-            let done = done + piece.len() as u64;
-            let more = done != expected || piece.len() == piece.capacity();
-            Ok((!piece.is_empty()).then(|| (compact(piece), more.then_some((name, open, Some(file), done)))))
+            let wanted = if done < expected { READ_SIZE.min(expected - done + 1) } else { PIPE_READ_SIZE };
+            let mut buffer = Buffer::at_least(wanted as usize);
+            let read = rustix::io::retry_on_intr(|| rustix::io::read(&file, &mut *buffer)).at(&name)?;
+            let done = done + read as u64;
+            let more = done != expected || read == buffer.len();
+            Ok((read > 0).then(|| (buffer.freeze(read), more.then_some((name, open, Some(file), done)))))
         })
         .await
     });
