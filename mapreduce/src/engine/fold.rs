@@ -2,8 +2,8 @@
 //!
 //! Records are queued in small batches, so that their slots can be prefetched well before they are probed.
 //! Keys of up to 15 bytes live in their slots; longer ones in an arena, behind their hash. The table is
-//! emptied into the [`Collector`] when it is full. If it turns out to have folded little, it is bypassed
-//! for a while. All of these choices depend on counts alone, never on the hash seed, so a task's output is
+//! emptied into the [`Collector`] when it is full. If it has folded little by then, or almost nothing
+//! at an earlier review, it is bypassed for a while. All of these choices depend on counts alone, never on the hash seed, so a task's output is
 //! always the same.
 
 use std::hash::BuildHasher;
@@ -28,6 +28,11 @@ const FIRST_SLOTS: usize = 1 << 12;
 const GROWTH: usize = 4;
 /// A full table that saved less than one record in this many is not worth its cost.
 const LEAST_GAIN: u64 = 5;
+/// Keys at which the first review is due. Each later one is [`GROWTH`] times further on.
+const FIRST_REVIEW: usize = 1 << 13;
+/// What a review asks for. Among evenly drawn keys the gain grows with the table, so a table that passes
+/// will be worth its cost by the next.
+const LEAST_EARLY_GAIN: u64 = LEAST_GAIN * GROWTH as u64;
 /// How many times as many records as it took in then bypass it, before it is tried again.
 const BYPASS_FACTOR: u64 = 8;
 
@@ -85,9 +90,15 @@ impl Tag {
         self.1 >= Tag::LONG
     }
 
+    /// Where a long key is in its arena, and zero for any other.
+    #[inline(always)]
+    fn arena_offset(self) -> usize {
+        self.1.saturating_sub(Tag::LONG) as usize
+    }
+
     #[inline]
     fn long_key(self, arena: &[u8]) -> &[u8] {
-        let stored = arena[(self.1 - Tag::LONG) as usize..].split_first_chunk();
+        let stored = arena[self.arena_offset()..].split_first_chunk();
         stored.map_or(&[], |(len, rest)| &rest[..usize::from_ne_bytes(*len)])
     }
 
@@ -140,7 +151,7 @@ impl<V> Table<V> {
                 && let Some(ahead) = batch.as_slice().get(AHEAD / 2)
             {
                 // That slot has arrived by now, and says where its key is.
-                prefetch(long_keys, slots[ahead.hash & mask].tag.1.saturating_sub(Tag::LONG) as usize);
+                prefetch(long_keys, slots[ahead.hash & mask].tag.arena_offset());
             }
             let is_same = |known: Tag| match tag.is_long() {
                 false => known == tag,
@@ -203,6 +214,8 @@ pub(crate) struct Folder<'a, V> {
     value_heap: usize,
     /// Records taken in since the table was last empty.
     taken: u64,
+    /// The number of keys at which the table must next show a gain.
+    review: usize,
     /// Records that are still to go around the table.
     bypass: u64,
     encoded: Vec<u8>,
@@ -239,6 +252,7 @@ impl<'a, V: Data> Folder<'a, V> {
             max_heap,
             value_heap: 0,
             taken: 0,
+            review: FIRST_REVIEW,
             bypass: 0,
             encoded: Vec::new(),
         }
@@ -282,10 +296,17 @@ impl<'a, V: Data> Folder<'a, V> {
         self.taken += self.table.batch.len() as u64;
         (self.fold_batch)(&mut self.table);
         let Table { keys, ref slots, ref long_keys, .. } = self.table;
-        if keys > capacity(self.max_slots) || long_keys.len() + self.value_heap > self.max_heap {
-            if (self.taken - keys as u64) * LEAST_GAIN < self.taken {
-                self.bypass = self.taken * BYPASS_FACTOR;
-            }
+        let gains_less_than = |one_in| (self.taken - keys as u64) * one_in < self.taken;
+        let is_full = keys > capacity(self.max_slots) || long_keys.len() + self.value_heap > self.max_heap;
+        let mut is_futile = is_full && gains_less_than(LEAST_GAIN);
+        if keys >= self.review {
+            self.review *= GROWTH;
+            is_futile |= gains_less_than(LEAST_EARLY_GAIN);
+        }
+        if is_futile {
+            self.bypass = self.taken * BYPASS_FACTOR;
+        }
+        if is_full || is_futile {
             return self.empty_table();
         }
         if keys > capacity(slots.len()) {
@@ -296,7 +317,11 @@ impl<'a, V: Data> Folder<'a, V> {
 
     fn empty_table(&mut self) -> Result<()> {
         let mut short = [0; 16];
-        for slot in &mut self.table.slots {
+        for index in 0..self.table.slots.len() {
+            if let Some(ahead) = self.table.slots.get(index + 2 * AHEAD) {
+                prefetch(&self.table.long_keys, ahead.tag.arena_offset());
+            }
+            let slot = &mut self.table.slots[index];
             let Some(value) = slot.value.take_if(|_| true) else { continue };
             let tag = std::mem::take(&mut slot.tag);
             let key = if tag.is_long() {

@@ -9,7 +9,7 @@ use memchr::{memchr, memchr_iter, memmem};
 use super::{InputFormat, Lines};
 use crate::codec::binary;
 
-/// Whole records from one file, usually about a megabyte of them.
+/// Whole records from one file, usually a few hundred kilobytes of them.
 #[derive(Debug, Clone)]
 pub struct Block {
     pub(super) path: Arc<str>,
@@ -19,6 +19,8 @@ pub struct Block {
     /// The offset just past `data`. A byte order mark lies between `offset` and `data`.
     pub(super) end: u64,
     pub(super) data: Bytes,
+    /// The number of records, if `data` is already what [`Block::text`] gives.
+    pub(super) plain_lines: Option<u64>,
 }
 
 /// One input record, borrowed from its [`Block`].
@@ -36,7 +38,16 @@ impl Block {
     /// A block of records that are already in memory.
     pub fn new(path: &str, format: InputFormat, data: impl Into<Bytes>) -> Self {
         let data = data.into();
-        Self { path: path.into(), format: Arc::new(format), offset: 0, end: data.len() as u64, data }
+        Self::at(path.into(), Arc::new(format), 0..data.len() as u64, data)
+    }
+
+    /// The block that `data` makes, where `span` is its place in the file.
+    pub(super) fn at(path: Arc<str>, format: Arc<InputFormat>, span: Range<u64>, data: Bytes) -> Self {
+        let is_plain = matches!(*format, InputFormat::Lines | InputFormat::NLines(_))
+            && data.ends_with(b"\n")
+            && memchr(b'\r', &data).is_none();
+        let plain_lines = is_plain.then(|| memchr_iter(b'\n', &data).count() as u64);
+        Self { path, format, offset: span.start, end: span.end, data, plain_lines }
     }
 
     /// The file that the records come from.
@@ -79,9 +90,7 @@ impl Block {
 
     /// Whether the stored bytes are already what [`Self::text`] gives.
     pub fn is_plain_lines(&self) -> bool {
-        matches!(*self.format, InputFormat::Lines | InputFormat::NLines(_))
-            && self.data.ends_with(b"\n")
-            && memchr(b'\r', &self.data).is_none()
+        self.plain_lines.is_some()
     }
 
     /// The records as lines that each end with LF: `value`, or `key\tvalue` if the format has
@@ -105,10 +114,7 @@ impl Block {
 
     /// The number of records.
     pub fn count(&self) -> u64 {
-        if self.is_plain_lines() {
-            return memchr_iter(b'\n', &self.data).count() as u64;
-        }
-        self.records().count() as u64
+        self.plain_lines.unwrap_or_else(|| self.records().count() as u64)
     }
 
     /// The block of the records with these numbers, counted from 0.
@@ -128,7 +134,7 @@ impl Block {
         };
         let (offset, from) = pass(numbers.start);
         let (end, to) = pass(numbers.end.saturating_sub(numbers.start));
-        Self { offset, end, data: self.data.slice(from..to), ..self.clone() }
+        Self::at(self.path.clone(), self.format.clone(), offset..end, self.data.slice(from..to))
     }
 }
 

@@ -227,6 +227,6 @@ impl PieceReader {
     }
 
     fn block(&self, offset: u64, end: u64, data: Bytes) -> Block {
-        Block { path: self.path.clone(), format: self.format.clone(), offset, end, data }
+        Block::at(self.path.clone(), self.format.clone(), offset..end, data)
     }
 }

@@ -2,6 +2,7 @@
 
 mod sink;
 
+use std::collections::VecDeque;
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -98,6 +99,8 @@ pub struct RecordWriter {
     format: OutputFormat,
     batch: Vec<u8>,
     batch_size: usize,
+    /// Batches that the sink may still hold, oldest first. Filling one again spares touching fresh memory.
+    lent: VecDeque<Bytes>,
     encoder: Option<Encoder<Vec<u8>>>,
     sequence: sequence::Writer,
     sink: Box<dyn Sink>,
@@ -113,6 +116,7 @@ impl RecordWriter {
             format: options.format.clone(),
             batch: Vec::new(),
             batch_size: if options.format.is_text() { TEXT_BATCH - SLACK } else { FRAME_BYTES },
+            lent: VecDeque::new(),
             sequence: sequence::Writer::new(options.codec),
             encoder: options.file_codec().map(|codec| Encoder::new(codec, Vec::new())).transpose()?,
             sink,
@@ -195,7 +199,10 @@ impl RecordWriter {
     #[cold]
     fn flush(&mut self, next_capacity: usize) -> io::Result<()> {
         let started = Instant::now();
-        let mut batch = std::mem::replace(&mut self.batch, Vec::with_capacity(next_capacity));
+        let mut next = self.lent.pop_front_if(|lent| lent.is_unique()).map(Vec::from).unwrap_or_default();
+        next.clear();
+        next.reserve_exact(next_capacity);
+        let mut batch = std::mem::replace(&mut self.batch, next);
         match self.format {
             OutputFormat::Binary if !batch.is_empty() => batch = binary::seal_frame(batch),
             OutputFormat::SequenceFile => batch = self.sequence.encode(&batch)?,
@@ -211,6 +218,11 @@ impl RecordWriter {
 
     fn store(&mut self, bytes: Vec<u8>) -> io::Result<()> {
         self.bytes += bytes.len() as u64;
-        if bytes.is_empty() { Ok(()) } else { self.sink.write(Bytes::from(bytes)) }
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        let bytes = Bytes::from(bytes);
+        self.lent.push_back(bytes.clone());
+        self.sink.write(bytes)
     }
 }
