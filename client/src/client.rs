@@ -10,6 +10,8 @@ use proto::rpc::{Leader, Transport};
 use proto::{Address, ChunkId, DfsPath, Host, LeaseId, NodeName, Result};
 use tokio::sync::{Mutex, OnceCell};
 
+use crate::lanes::Lanes;
+use crate::lookup::{EntryOf, StatOf};
 use crate::{Profile, Session, data};
 
 /// Rides out an election or a restart, and frees a dead writer's file well within a minute.
@@ -29,7 +31,17 @@ struct Inner {
     ttl: Duration,
     defaults: Arc<OnceCell<Defaults>>,
     session: Mutex<Option<Arc<Session>>>,
+    stats: Arc<Lanes<StatOf>>,
+    entries: Arc<Lanes<EntryOf>>,
     data: data::Shared,
+}
+
+impl Inner {
+    fn new(master: Leader, claims: Claims) -> Self {
+        let (stats, entries) = (Lanes::new(master.clone()), Lanes::new(master.clone()));
+        let (node, rack, defaults, session, data) = Default::default();
+        Self { master, claims, node, rack, ttl: SESSION_TTL, defaults, session, stats, entries, data }
+    }
 }
 
 impl Client {
@@ -55,14 +67,13 @@ impl Client {
 
     pub fn from_leader(master: Leader) -> Result<Self> {
         let claims = master.transport().token().claims()?;
-        let (node, rack, defaults, session, data) = Default::default();
-        Ok(Self(Arc::new(Inner { master, claims, node, rack, ttl: SESSION_TTL, defaults, session, data })))
+        Ok(Self(Arc::new(Inner::new(master, claims))))
     }
 
     /// A client for another user, on the same connections, with a session of its own.
     pub fn with_token(&self, token: &Token) -> Result<Self> {
         let master = self.master().with_transport(self.transport().with_token(token)?);
-        Ok(Self(Arc::new(Inner { master, claims: token.claims()?, ..self.fork() })))
+        Ok(Self(Arc::new(self.fork_as(master, token.claims()?))))
     }
 
     /// A client with a session of its own, which the master ends after `ttl` of silence.
@@ -75,17 +86,24 @@ impl Client {
         Self(Arc::new(Inner { node: Some(node), ..self.fork() }))
     }
 
+    /// A client with a session of its own, which takes any replica on this machine for a local one.
+    pub fn on_no_node(&self) -> Self {
+        Self(Arc::new(Inner { node: None, ..self.fork() }))
+    }
+
     /// A client with a session of its own, which reads from `rack` before any other.
     pub fn in_rack(&self, rack: String) -> Self {
         Self(Arc::new(Inner { rack: Some(rack), ..self.fork() }))
     }
 
     fn fork(&self) -> Inner {
-        let Inner { master, claims, node, rack, ttl, defaults, session: _, data: _ } = &*self.0;
-        let (master, claims, node, defaults) =
-            (master.clone(), claims.clone(), node.clone(), defaults.clone());
-        let (session, data) = Default::default();
-        Inner { master, claims, node, rack: rack.clone(), ttl: *ttl, defaults, session, data }
+        self.fork_as(self.master().clone(), self.claims().clone())
+    }
+
+    fn fork_as(&self, master: Leader, claims: Claims) -> Inner {
+        let Inner { node, rack, ttl, defaults, .. } = &*self.0;
+        let (node, rack, defaults) = (node.clone(), rack.clone(), defaults.clone());
+        Inner { node, rack, ttl: *ttl, defaults, ..Inner::new(master, claims) }
     }
 
     /// The leading dfs-master, for calls that have no method here.
@@ -113,6 +131,14 @@ impl Client {
 
     pub(crate) fn data(&self) -> &data::Shared {
         &self.0.data
+    }
+
+    pub(crate) fn stats(&self) -> &Arc<Lanes<StatOf>> {
+        &self.0.stats
+    }
+
+    pub(crate) fn entries(&self) -> &Arc<Lanes<EntryOf>> {
+        &self.0.entries
     }
 
     /// Where relative paths start.

@@ -5,6 +5,8 @@ mod client;
 pub mod data;
 pub mod glob;
 pub mod jobs;
+mod lanes;
+mod lookup;
 mod namespace;
 mod profile;
 mod session;

@@ -3,22 +3,22 @@
 use futures_util::{StreamExt, TryStreamExt, stream};
 use proto::chunk::{Extent, Located};
 use proto::master::{
-    CheckAccess, GetAttributes, GetSpace, List, ListTrash, Locate, MAX_PAGE, Open, Space, Stat, Summarize,
-    Trashed,
+    CheckAccess, GetAttributes, GetSpace, List, ListTrash, Locate, MAX_PAGE, Space, Summarize, Trashed,
 };
 use proto::namespace::{Attributes, Change, Entry, Existing, Properties, Status, Summary};
 use proto::{DfsPath, Error, PathFault, Result};
 
+use crate::lookup::{EntryOf, StatOf};
 use crate::{Client, Entries, Listing, if_present};
 
 impl Client {
     pub async fn stat(&self, path: &DfsPath) -> Result<Status> {
-        self.master().call(&Stat(path.clone())).await
+        self.stats().run(StatOf(path.clone())).await
     }
 
     /// A file with its extents and where they are.
     pub async fn entry(&self, path: &DfsPath) -> Result<Entry> {
-        self.master().call(&Open(path.clone())).await
+        self.entries().run(EntryOf(path.clone())).await
     }
 
     /// A directory in name order, or its tree depth first, fetched a page at a time. A file lists as itself.

@@ -29,11 +29,13 @@ use crate::uploads::Uploads;
 pub struct Config {
     /// Uploads in progress at once. Each holds up to 32 MiB until its replicas have synced it.
     pub max_uploads: usize,
+    /// Whether this node stores chunks. If not, the gateway reads and writes as an outside client does.
+    pub is_beside_chunks: bool,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { max_uploads: 1024 }
+        Self { max_uploads: 1024, is_beside_chunks: true }
     }
 }
 
@@ -48,6 +50,7 @@ struct Gateway {
 /// Answers requests until the host shuts down.
 pub async fn serve(host: Host, listener: Listener, config: Config) -> Result<()> {
     let own = Client::from_host(&host)?;
+    let own = if config.is_beside_chunks { own } else { own.on_no_node() };
     let gateway = Arc::new(Gateway {
         callers: Callers::new(host.clone(), own.clone()),
         peers: Peers::new(host.server.clone(), own.clone()),

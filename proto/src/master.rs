@@ -10,10 +10,12 @@ use crate::auth::Grant;
 use crate::chunk::{Extent, Located};
 use crate::namespace::{Attributes, Change, Entry, Outcome, Status, Summary};
 use crate::units::Millis;
-use crate::{Address, ChunkId, DfsPath, FileId, LeaseId, NodeName, Server, SessionId, call};
+use crate::{Address, ChunkId, DfsPath, FileId, LeaseId, NodeName, Result, Server, SessionId, call};
 
 /// Changes in one batch. Bounds how long a batch holds up other requests.
 pub const MAX_CHANGES: usize = 10_000;
+/// Paths in one [`Stat`] or [`Open`].
+pub const MAX_LOOKUPS: usize = 256;
 /// Entries in one page of a listing.
 pub const MAX_PAGE: u32 = 5_000;
 /// Bytes in one attribute's value.
@@ -91,13 +93,13 @@ pub struct Batch {
 call!(Batch => Vec<Outcome>, "/fs/batch", User);
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Stat(pub DfsPath);
-call!(Stat => Status, "/fs/stat", User);
+pub struct Stat(pub Vec<DfsPath>);
+call!(Stat => Vec<Result<Status>>, "/fs/stat", User);
 
-/// A file with its extents, to read it.
+/// Files with their extents, to read them. Only the first few are answered if they have very many.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Open(pub DfsPath);
-call!(Open => Entry, "/fs/open", User);
+pub struct Open(pub Vec<DfsPath>);
+call!(Open => Vec<Result<Entry>>, "/fs/open", User);
 
 /// One page of a directory in name order or, if `recursive`, of its tree depth first.
 /// A file lists as itself.

@@ -42,14 +42,14 @@ fn one_master_grows_into_three_that_replace_a_wiped_member_and_serve_no_stale_re
     cluster.ok(&["mv", "/b", "/c"]);
     let stale = block_on(async {
         let (client, address, stat) =
-            (cluster.client(), deposed.address.parse().unwrap(), Stat("/b".parse().unwrap()));
+            (cluster.client(), deposed.address.parse().unwrap(), Stat(vec!["/b".parse().unwrap()]));
         let wake = async {
             tokio::task::yield_now().await;
             deposed.resume();
         };
         tokio::join!(client.transport().call(&address, &stat), wake).0
     });
-    assert!(stale.is_err(), "{stale:?}");
+    assert!(!matches!(stale.as_deref(), Ok([Ok(_)])), "{stale:?}");
     assert_eq!(cluster.cat("/c"), b"from the group of one");
 
     deposed.kill();

@@ -48,3 +48,34 @@ fn a_listing_goes_on_past_a_directory_that_may_not_be_read() {
         assert_eq!((run.code, run.stderr), (Some(1), format!("{}: `/t/b': Permission denied\n", args[0])));
     }
 }
+
+#[test]
+fn lookups_that_share_a_request_each_get_their_own_answer() {
+    let cluster = Cluster::start(&["--nodes", "1", "--chunk-size", "64K"]);
+    cluster.put("/0", seeded_bytes(1, 40 << 16));
+    // Doubled until its extents alone are more than one reply takes.
+    for size in 1..=6 {
+        let (half, whole) = (format!("/{}", size - 1), format!("/{size}"));
+        cluster.ok(&["cp", &half, &whole]);
+        cluster.ok(&["cp", &half, "/first"]);
+        cluster.ok(&["mv", &whole, "/second"]);
+        cluster.ok(&["touchz", &whole]);
+        cluster.ok(&["concat", &whole, "/first", "/second"]);
+    }
+    crate::masters::block_on(async {
+        let client = cluster.client();
+        let look_up = async |number: usize| {
+            let (size, path) = (number % 8, format!("/{}", number % 8).parse().unwrap());
+            let (status, entry) = tokio::join!(client.stat(&path), client.entry(&path));
+            if size == 7 {
+                assert!(status.unwrap_err().is_not_found() && entry.unwrap_err().is_not_found());
+            } else {
+                assert_eq!(
+                    (status.unwrap().length, entry.unwrap().extents.len()),
+                    (40 << 16 << size, 40 << size)
+                );
+            }
+        };
+        futures_util::future::join_all((0..24).map(look_up)).await;
+    });
+}

@@ -52,7 +52,11 @@ impl Role {
                 mr_worker::serve(host, listener, config).await
             }
 
-            Self::Gateway => gateway::serve(host, listener, gateway::Config::default()).await,
+            Self::Gateway => {
+                let is_beside_chunks = settings.roles().contains(&Self::Chunkserver);
+                gateway::serve(host, listener, gateway::Config { is_beside_chunks, ..Default::default() })
+                    .await
+            }
         }
     }
 }

@@ -14,7 +14,6 @@
 
 mod allocator;
 mod extent;
-mod lanes;
 mod local;
 mod pipeline;
 mod reader;
@@ -28,10 +27,9 @@ mod writer;
 pub use proto::Buffer;
 
 use self::allocator::Stash;
-use self::lanes::Lanes;
 pub use self::reader::{FileReader, RangeReader};
 pub use self::records::RecordAppender;
-use self::small::{SmallRead, SmallWrite};
+use self::small::{ByServer, SmallRead, SmallWrite};
 use self::suspects::Suspects;
 pub use self::writer::FileWriter;
 
@@ -39,8 +37,8 @@ pub use self::writer::FileWriter;
 #[derive(Default)]
 pub(crate) struct Shared {
     stash: Stash,
-    small_reads: Lanes<SmallRead>,
-    small_writes: Lanes<SmallWrite>,
+    small_reads: ByServer<SmallRead>,
+    small_writes: ByServer<SmallWrite>,
     /// Servers that lately failed a read or lost a race, and are asked last.
     slow: Suspects,
     /// Servers that lately failed a write, and are left out of new chains.

@@ -14,6 +14,8 @@ use crate::fs::Piece;
 
 /// Files whose record holder is remembered. Forgetting one costs its writers a change of holder.
 const MAX_RECORD_HOLDERS: usize = 100_000;
+/// Extents after which a reply takes no more files, so that the lock is not held for long.
+const ENOUGH_EXTENTS: usize = 2_000;
 
 pub(super) fn awaiting_reports() -> Error {
     Error::Busy { reason: "the master is waiting to hear from its chunkservers".to_owned() }
@@ -39,6 +41,24 @@ impl Core {
     pub fn open(&self, caller: &Claims, path: DfsPath, now: Millis) -> Result<Entry> {
         let status = self.fs.open(caller, &path)?;
         Ok(Entry { extents: self.extents(status.id, now)?, path, status })
+    }
+
+    /// Opens the first of `paths`, and as many more as one reply should hold.
+    pub fn open_many(&self, caller: &Claims, paths: Vec<DfsPath>, now: Millis) -> Result<Vec<Result<Entry>>> {
+        let (mut entries, mut extents) = (Vec::new(), 0);
+        for path in paths {
+            match self.open(caller, path, now) {
+                Err(error) if error.is_transient() => return Err(error),
+                entry => {
+                    extents += entry.as_ref().map_or(0, |entry| entry.extents.len());
+                    entries.push(entry);
+                }
+            }
+            if extents >= ENOUGH_EXTENTS {
+                break;
+            }
+        }
+        Ok(entries)
     }
 
     pub fn list(&self, caller: &Claims, list: &List, now: Millis) -> Result<Page> {

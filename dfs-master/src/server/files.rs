@@ -4,12 +4,12 @@ use proto::auth::Claims;
 use proto::heartbeat::Heartbeat;
 use proto::master::{
     AwaitBulletin, Batch, Bulletin, CheckAccess, CloseSession, GetAttributes, GetBulletin, GetDefaults,
-    GetManyAttributes, GetSpace, KeepAlive, List, ListTrash, Locate, Open, OpenRecords, OpenSession,
-    ReportDamage, Stat, Summarize,
+    GetManyAttributes, GetSpace, KeepAlive, List, ListTrash, Locate, MAX_LOOKUPS, Open, OpenRecords,
+    OpenSession, ReportDamage, Stat, Summarize,
 };
 use proto::namespace::Outcome;
 use proto::rpc::Routes;
-use proto::{Error, Result};
+use proto::{DfsPath, Error, Result};
 
 use super::Master;
 use crate::fs::Command;
@@ -26,11 +26,15 @@ pub fn routes(routes: Routes<Master>) -> Routes<Master> {
         .call(|master: Master, caller, GetBulletin| async move {
             master.read(&caller, |core, _| Ok(core.bulletin())).await
         })
-        .call(|master: Master, caller, Stat(path)| async move {
-            master.read(&caller, |core, _| core.fs.stat(&caller, &path)).await
+        .call(|master: Master, caller, Stat(paths)| async move {
+            limit_paths(&paths, MAX_LOOKUPS)?;
+            master
+                .read(&caller, |core, _| Ok(paths.iter().map(|path| core.fs.stat(&caller, path)).collect()))
+                .await
         })
-        .call(|master: Master, caller, Open(path)| async move {
-            master.read(&caller, |core, now| core.open(&caller, path, now)).await
+        .call(|master: Master, caller, Open(paths)| async move {
+            limit_paths(&paths, MAX_LOOKUPS)?;
+            master.read(&caller, |core, now| core.open_many(&caller, paths, now)).await
         })
         .call(|master: Master, caller, list: List| async move {
             master.read(&caller, |core, now| core.list(&caller, &list, now)).await
@@ -50,9 +54,7 @@ pub fn routes(routes: Routes<Master>) -> Routes<Master> {
             master.read(&caller, |core, _| core.fs.attributes(&caller, &path)).await
         })
         .call(|master: Master, caller, GetManyAttributes(paths)| async move {
-            if paths.len() > MAX_PATHS {
-                return Err(Error::over_limit("the number of paths in a request", MAX_PATHS));
-            }
+            limit_paths(&paths, MAX_PATHS)?;
             let of = |core: &crate::Core, path| match core.fs.attributes(&caller, path) {
                 Err(error) if error.is_not_found() => Ok(None),
                 found => found.map(Some),
@@ -113,6 +115,10 @@ async fn await_bulletin(
         return Err(Error::NotLeader { leader: None });
     }
     master.read(&caller, |core, _| Ok(core.bulletin())).await
+}
+
+fn limit_paths(paths: &[DfsPath], most: usize) -> Result<()> {
+    if paths.len() > most { Err(Error::over_limit("the number of paths in a request", most)) } else { Ok(()) }
 }
 
 async fn batch(master: Master, caller: Claims, batch: Batch) -> Result<Vec<Outcome>> {

@@ -3,15 +3,13 @@
 //! An errand leaves at once if none is under way, so a lone caller waits for nobody. Under load, whatever has queued up
 //! while the lanes were busy leaves together. Callers hold the queued bytes, and so bound the queue.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use proto::chain::{PATIENCE, watch};
-use proto::chunk::{MAX_SEGMENT, MAX_SMALL_CHUNKS};
+use proto::Result;
+use proto::chunk::MAX_SEGMENT;
 use proto::frame::cut_short;
-use proto::rpc::Transport;
-use proto::{Address, Result, Server};
 use tokio::sync::oneshot;
 
 /// Requests in flight to one server: one can travel while another syncs.
@@ -20,19 +18,29 @@ const LANES: usize = 2;
 const WORTH_A_LANE: usize = 32;
 
 pub trait Errand: Sized + Send + 'static {
+    /// The way to the server.
+    type Route: Clone + Send + Sync;
     type Reply: Send;
 
-    fn bytes(&self) -> u64;
+    /// Errands in one request.
+    const MOST: usize;
+
+    /// The file bytes that it moves.
+    fn bytes(&self) -> u64 {
+        0
+    }
 
     /// Answers each errand, in order.
     fn send(
-        transport: &Transport,
-        to: &Address,
+        route: &Self::Route,
         errands: Vec<Self>,
     ) -> impl Future<Output = Result<Vec<Result<Self::Reply>>>> + Send;
 }
 
-pub struct Lanes<E: Errand>(Arc<Mutex<HashMap<Address, Queue<E>>>>);
+pub struct Lanes<E: Errand> {
+    route: E::Route,
+    queue: Mutex<Queue<E>>,
+}
 
 struct Queue<E: Errand> {
     waiting: VecDeque<Waiting<E>>,
@@ -41,26 +49,22 @@ struct Queue<E: Errand> {
 
 type Waiting<E> = (E, oneshot::Sender<Result<<E as Errand>::Reply>>);
 
-impl<E: Errand> Default for Lanes<E> {
-    fn default() -> Self {
-        Self(Arc::default())
-    }
-}
-
 impl<E: Errand> Lanes<E> {
-    pub async fn run(&self, transport: &Transport, server: &Arc<Server>, errand: E) -> Result<E::Reply> {
+    pub fn new(route: E::Route) -> Arc<Self> {
+        Arc::new(Self { route, queue: Mutex::new(Queue { waiting: VecDeque::new(), busy_lanes: 0 }) })
+    }
+
+    pub async fn run(self: &Arc<Self>, errand: E) -> Result<E::Reply> {
         let (reply, answer) = oneshot::channel();
-        if self.enqueue(&server.address, (errand, reply)) {
-            tokio::spawn(Self(self.0.clone()).drive(transport.clone(), server.clone()));
+        if self.enqueue((errand, reply)) {
+            tokio::spawn(self.clone().drive());
         }
         answer.await.map_err(|_| cut_short())?
     }
 
     /// Returns whether the caller should start a lane.
-    fn enqueue(&self, to: &Address, waiting: Waiting<E>) -> bool {
-        let mut queues = self.0.lock();
-        let queue =
-            queues.entry(to.clone()).or_insert_with(|| Queue { waiting: VecDeque::new(), busy_lanes: 0 });
+    fn enqueue(&self, waiting: Waiting<E>) -> bool {
+        let mut queue = self.queue.lock();
         queue.waiting.push_back(waiting);
         let has_free_lane = queue.busy_lanes < LANES && queue.waiting.len() > queue.busy_lanes * WORTH_A_LANE;
         queue.busy_lanes += usize::from(has_free_lane);
@@ -68,11 +72,10 @@ impl<E: Errand> Lanes<E> {
     }
 
     /// Takes one request's worth, or gives the lane up if nothing is waiting.
-    fn dequeue(&self, to: &Address) -> Option<Vec<Waiting<E>>> {
-        let mut queues = self.0.lock();
-        let queue = queues.get_mut(to)?;
+    fn dequeue(&self) -> Option<Vec<Waiting<E>>> {
+        let mut queue = self.queue.lock();
         let (mut taken, mut bytes) = (Vec::new(), 0);
-        while taken.len() < MAX_SMALL_CHUNKS
+        while taken.len() < E::MOST
             && let Some(next) =
                 queue.waiting.pop_front_if(|(errand, _)| bytes + errand.bytes() <= MAX_SEGMENT)
         {
@@ -85,16 +88,16 @@ impl<E: Errand> Lanes<E> {
         Some(taken).filter(|taken| !taken.is_empty())
     }
 
-    async fn drive(self, transport: Transport, server: Arc<Server>) {
+    async fn drive(self: Arc<Self>) {
         let mut failure = None;
-        while let Some(taken) = self.dequeue(&server.address) {
+        while let Some(taken) = self.dequeue() {
             let (errands, replies): (Vec<_>, Vec<_>) = taken.into_iter().unzip();
             // What queued up behind a failed request shares its fate, and need not wait to find that out.
             let outcome = match failure.take() {
                 Some(error) => Err(error),
-                None => watch(&transport, &server, PATIENCE, E::send(&transport, &server.address, errands))
-                    .await
-                    .inspect_err(|error| failure = Some(error.clone())),
+                None => {
+                    E::send(&self.route, errands).await.inspect_err(|error| failure = Some(error.clone()))
+                }
             };
             match outcome {
                 Ok(answers) => {
