@@ -31,7 +31,7 @@ def parse_arguments() -> argparse.Namespace:
         "--dfs",
         type=Path,
         metavar="PATH",
-        help="a built `dfs`, with `quern-bench` beside it (default: build both)",
+        help="a built `dfs`, with `quern-bench` and `examples/` beside it (default: build them)",
     )
     add(
         "--out",
@@ -75,7 +75,7 @@ def main() -> int:
     if not isolation.is_isolated():
         if not arguments.dfs:
             note("Building Quern")
-            call("cargo", "build", "--release", "--package", "cli", "--package", "bench", cwd=CHECKOUT)
+            call("cargo", "build", "--release", "--workspace", "--bins", "--example", "wordcount", cwd=CHECKOUT)
         for system in plan:
             system.install()
         isolation.restart_isolated()

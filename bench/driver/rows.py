@@ -65,6 +65,7 @@ PATTERNS = (
     Row("records", "Synced 100-byte records appended to one file", "ops/s"),
     Row("listing", "Listing a million entries of one directory"),
     Row("local", "Word count with --local", like="wordcount"),
+    Row("own-binary", "Word count, built in and as a user's binary", like="wordcount"),
 )
 INCREMENTAL = (
     Row("incremental-grep", "A filter, after 1% more log", input="log", options=("grep", "--pattern", "campaign=7&")),
@@ -84,8 +85,11 @@ FOOTPRINT = (
 FAULTS = (
     Row("failover", "Pause in writes when the leading master is killed"),
     Row("repair", "Re-replication after a chunkserver is killed", "MB/s"),
+    Row("straggler", "A job of 18 paced maps on six nodes", input="tiny"),
     Row("job-faults", "A job of 60 paced maps on six nodes", input="tiny"),
 )
+# Needs 60 GB of disk, and so runs only when it is named.
+LARGE_SORT = Row("sort-large", "Sort, ten times the input", input="tera", like="sort")
 
 GROUPS = {
     "jobs": JOBS,
@@ -97,10 +101,12 @@ GROUPS = {
     "webhdfs": WEBHDFS,
     "footprint": FOOTPRINT,
     "faults": FAULTS,
+    "large": (LARGE_SORT,),
 }
 ROWS = {row.name: row for group in GROUPS.values() for row in group}
 
 
 def select(names: list[str]) -> list[Row]:
-    """The rows that `names` pick, directly or by group; all of them if there are no names."""
-    return [row for group, rows in GROUPS.items() for row in rows if not names or group in names or row.name in names]
+    """The rows that `names` pick, directly or by group; all but the large ones if there are no names."""
+    names = names or [group for group in GROUPS if group != "large"]
+    return [row for group, rows in GROUPS.items() for row in rows if group in names or row.name in names]

@@ -1,16 +1,21 @@
 """One system's go at one row, and how repeated runs of it become a result."""
 
 import os
+import shutil
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from .measure import Usage, measuring, memory_mib, processes
 from .rows import Row
+from .workspace import CACHE
 
 # Seconds. A trial is not repeated once it has run for this long: slow peers would take hours.
 PATIENCE = 20.0
 IDLE_SECONDS = 5.0
+# Clusters delete in the background, and some never do. This is how long, and down to what, that is waited for.
+DELETION_SECONDS = 4.0
+LEFTOVER_BYTES = 10_000_000
 
 
 @dataclass
@@ -45,15 +50,24 @@ class Result:
         return f"{self.system}, {self.variant}" if self.variant else self.system
 
 
+def settle(free: int) -> None:
+    """No run pays for an earlier one: waits until its files are deleted, and what remains is written back."""
+    give_up = time.monotonic() + DELETION_SECONDS
+    while shutil.disk_usage(CACHE).free < free - LEFTOVER_BYTES and time.monotonic() < give_up:
+        time.sleep(0.02)
+    os.sync()
+
+
 def perform(row: Row, system: str, trial: Trial, runs: int) -> Result:
+    trial.reset()
+    free = shutil.disk_usage(CACHE).free
     if trial.warm_up:
-        trial.reset()
         trial.run()
     done: list[tuple[float, Usage]] = []
     while len(done) < (runs if trial.repeat else 1) and sum(usage.seconds for _, usage in done) < PATIENCE:
-        trial.reset()
-        # No run pays for writing back an earlier one's output.
-        os.sync()
+        if done or trial.warm_up:
+            trial.reset()
+        settle(free)
         with measuring() as usage:
             figure = trial.run()
         if not isinstance(figure, float):

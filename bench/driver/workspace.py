@@ -15,7 +15,7 @@ DISTINCT_USERS = CHECKOUT / "examples/distinct-users"
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "quern"
 CORES = len(os.sched_getaffinity(0))
 TINY_BYTES = 1000
-SMALL_FILES = 20_000
+SMALL_FILES = 4_000
 # How generated lines are stored, by the suffix of the input's name: plain, compressed, or as a folder of files.
 PACKINGS = {
     "": 'cat >"$4.partial"',

@@ -14,6 +14,7 @@ import java.util.concurrent.Callable;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.Future;
+import java.util.concurrent.atomic.LongAdder;
 import org.apache.hadoop.conf.Configuration;
 import org.apache.hadoop.fs.CreateFlag;
 import org.apache.hadoop.fs.FileStatus;
@@ -24,7 +25,7 @@ import org.apache.hadoop.io.IOUtils;
 import org.apache.hadoop.util.Tool;
 import org.apache.hadoop.util.ToolRunner;
 
-/** A Hadoop client that stays warm: a line of tab-separated words in, one line out. It exits on any failure. */
+/** A Hadoop client that stays warm: a line of tab-separated words in, operations a second out. It exits on any failure. */
 public class HadoopClient {
   private static final int COPY_BUFFER = 1 << 20;
   private static final int SMALL_FILE = 4096;
@@ -40,8 +41,8 @@ public class HadoopClient {
       HadoopClient client = new HadoopClient();
       for (String line; (line = requests.readLine()) != null; ) {
         long start = System.nanoTime();
-        client.perform(line.split("\t"));
-        answers.println((System.nanoTime() - start) / 1e9);
+        long done = client.perform(line.split("\t"));
+        answers.println(done / ((System.nanoTime() - start) / 1e9));
       }
     } catch (Exception error) {
       error.printStackTrace();
@@ -49,7 +50,8 @@ public class HadoopClient {
     }
   }
 
-  private void perform(String[] words) throws Exception {
+  /** Returns the number of operations done. */
+  private long perform(String[] words) throws Exception {
     switch (words[0]) {
       case "rm" -> fs.delete(new Path(words[1]), true);
       case "put" -> {
@@ -57,8 +59,10 @@ public class HadoopClient {
         IOUtils.copyBytes(new FileInputStream(words[1]), out, COPY_BUFFER, true);
       }
       case "get" -> get(new Path(words[1]), words[2]);
-      case "load" -> load(words[1], words[2], Integer.parseInt(words[3]), Integer.parseInt(words[4]),
-          Integer.parseInt(words[5]), Boolean.parseBoolean(words[6]));
+      case "load" -> {
+        return load(words[1], words[2], Integer.parseInt(words[3]), Integer.parseInt(words[4]),
+            Integer.parseInt(words[5]), Integer.parseInt(words[6]), Boolean.parseBoolean(words[7]));
+      }
       case "tool" -> {
         Tool tool = (Tool) Class.forName(words[1]).getConstructor().newInstance();
         if (ToolRunner.run(tool, Arrays.copyOfRange(words, 2, words.length)) != 0) {
@@ -67,6 +71,7 @@ public class HadoopClient {
       }
       default -> throw new IllegalArgumentException(words[0]);
     }
+    return 1;
   }
 
   private OutputStream create(Path path, boolean sync) throws IOException {
@@ -88,15 +93,18 @@ public class HadoopClient {
   }
 
   /** The same work as `quern-bench load`. */
-  private void load(String operation, String directory, int count, int clients, int files, boolean sync)
+  private long load(String operation, String directory, int count, int files, int seconds, int clients, boolean sync)
       throws Exception {
+    long end = System.nanoTime() + seconds * 1_000_000_000L;
+    LongAdder operations = new LongAdder();
     List<Callable<Void>> work = new ArrayList<>();
     for (int client = 0; client < clients; client++) {
       int first = client;
       work.add(() -> {
         byte[] contents = new byte[SMALL_FILE];
-        for (int number = first; number < count; number += clients) {
+        for (int number = first; number < count && System.nanoTime() < end; number += clients) {
           operate(operation, new Path(directory, Integer.toString(number % files)), contents, sync);
+          operations.increment();
         }
         return null;
       });
@@ -106,6 +114,7 @@ public class HadoopClient {
       done.get();
     }
     threads.shutdown();
+    return operations.sum();
   }
 
   private void operate(String operation, Path path, byte[] contents, boolean sync) throws IOException {

@@ -31,9 +31,12 @@ enum Operation {
 pub struct Load {
     operation: Operation,
     directory: String,
-    /// Operations in all.
+    /// The most operations in all.
     #[arg(long)]
     count: usize,
+    /// The longest to go on for.
+    #[arg(long)]
+    seconds: u64,
     /// Files in the directory, which the operations go round.
     #[arg(long)]
     files: usize,
@@ -54,8 +57,8 @@ enum Target {
 }
 
 impl Load {
-    /// Returns how long the operations took.
-    pub fn run(&self) -> Result<Duration> {
+    /// Returns the operations done a second.
+    pub fn run(&self) -> Result<f64> {
         match &self.mount {
             Some(mount) => self.on_threads(mount),
             None => tokio::runtime::Runtime::new()?.block_on(self.on_tasks()),
@@ -63,24 +66,29 @@ impl Load {
     }
 
     fn paths_of(&self, client: usize) -> impl Iterator<Item = String> {
+        let end = Instant::now() + Duration::from_secs(self.seconds);
         (client..self.count)
             .step_by(self.clients)
+            .take_while(move |_| Instant::now() < end)
             .map(|number| format!("{}/{}", self.directory, number % self.files))
     }
 
-    fn on_threads(&self, mount: &Path) -> Result<Duration> {
+    fn on_threads(&self, mount: &Path) -> Result<f64> {
         fs::create_dir_all(mount.join(&self.directory))?;
-        let work =
-            |client| self.paths_of(client).try_for_each(|path| on_file(self.operation, &mount.join(path)));
+        let step = |done: usize, path| on_file(self.operation, &mount.join(path)).map(|()| done + 1);
+        let work = |client| self.paths_of(client).try_fold(0, step);
         let start = Instant::now();
-        std::thread::scope(|scope| {
+        let done: usize = std::thread::scope(|scope| {
             let threads: Vec<_> = (0..self.clients).map(|client| scope.spawn(move || work(client))).collect();
-            threads.into_iter().try_for_each(|thread| thread.join().map_err(|_| "a client panicked")?)
+            threads
+                .into_iter()
+                .map(|thread| thread.join().map_err(|_| "a client panicked")?)
+                .sum::<Result<_>>()
         })?;
-        Ok(start.elapsed())
+        Ok(done as f64 / start.elapsed().as_secs_f64())
     }
 
-    async fn on_tasks(&self) -> Result<Duration> {
+    async fn on_tasks(&self) -> Result<f64> {
         let target = match &self.url {
             Some(url) => {
                 let mut connector = HttpConnector::new();
@@ -94,18 +102,20 @@ impl Load {
         for client in 0..self.clients {
             let (load, target) = (self.clone(), target.clone());
             clients.spawn(async move {
+                let mut done = 0;
                 for path in load.paths_of(client) {
                     target.perform(load.operation, &path).await?;
+                    done += 1;
                 }
-                Result::Ok(())
+                Result::Ok(done)
             });
         }
-        clients.join_all().await.into_iter().collect::<Result<()>>()?;
-        let elapsed = start.elapsed();
+        let done = clients.join_all().await.into_iter().sum::<Result<usize>>()?;
+        let rate = done as f64 / start.elapsed().as_secs_f64();
         if let Target::Quern(client) = target {
             client.close().await;
         }
-        Ok(elapsed)
+        Ok(rate)
     }
 }
 

@@ -24,7 +24,7 @@ enum Command {
         #[arg(long)]
         sorted: bool,
     },
-    /// Does small operations from many clients, and prints the seconds that they took.
+    /// Does small operations from many clients, and prints how many it did a second.
     Load(load::Load),
     /// Works on one path of Quern, and prints the seconds that it took.
     Pattern(patterns::Run),
@@ -44,7 +44,7 @@ fn main() -> Result<()> {
             }
             println!("{digest}");
         }
-        Command::Load(load) => println!("{}", load.run()?.as_secs_f64()),
+        Command::Load(load) => println!("{}", load.run()?),
         Command::Pattern(run) => println!("{}", run.time()?.as_secs_f64()),
         Command::Pause { directory } => println!("{}", pause::longest_pause(directory)?.as_secs_f64()),
     }

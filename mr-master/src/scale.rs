@@ -32,6 +32,8 @@ const MAPS: u32 = 200_000;
 const REDUCES: u32 = 5000;
 /// Short, so that the master is what limits the rate.
 const TASK_MS: std::ops::Range<u64> = 200..600;
+/// As many as every real task reports.
+const COUNTERS: [&str; 4] = ["Input records", "Output records", "Bytes Read", "Bytes Written"];
 
 /// Puts each split on one node of one rack and two of another, and takes a sync's time over each step.
 struct SimulatedStore(Vec<Arc<Server>>);
@@ -86,9 +88,9 @@ async fn run_task(assignment: Assignment, fleet: Arc<Fleet>, news: mpsc::Unbound
     let elapsed_ms = fastrand::u64(TASK_MS);
     tokio::time::sleep(Duration::from_millis(elapsed_ms)).await;
     let mut success = Success::default();
-    (0..12).for_each(|n| {
-        success.counters.add("Map-Reduce Framework", &format!("A typical counter {n}"), 1 << 20)
-    });
+    for name in COUNTERS {
+        success.counters.add("Map-Reduce Framework", name, 1 << 20);
+    }
     _ = news.send(Event::Finished(Box::new(Finished {
         attempt: assignment.attempt,
         outcome: Ok(success),

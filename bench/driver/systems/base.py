@@ -3,7 +3,7 @@
 import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from ..rows import SMALL_CLIENTS, Row
 from ..services import Services
@@ -11,11 +11,23 @@ from ..trial import Trial
 from ..workspace import Workspace, call
 
 CURL = ("curl", "--silent", "--show-error", "--fail", "--location")
-# Reads and stats are quicker than creates, so they go over the files several times.
-PASSES = {"create": 1, "read": 2, "stat": 5}
+# Systems differ a thousandfold in speed, so a run of small operations lasts for a time and not for a count.
+LOAD_SECONDS = 3
+UNLIMITED = 10**9
 
-# Does `count` of an operation on the files of a directory, from many clients; returns the seconds taken.
-Load = Callable[[str, str, int], str]
+
+class Work(NamedTuple):
+    """Small operations that go round the files of a directory, until either limit is reached."""
+
+    operation: str
+    directory: str
+    most: int
+    files: int
+    seconds: int
+
+
+# Does the work from many clients, and returns the operations done a second.
+Load = Callable[[Work], str]
 
 
 class System(ABC):
@@ -29,6 +41,7 @@ class System(ABC):
         self.services = services
         self.folder = services.folder
         self.fresh_names: Iterator[str] = (f"small-{number}" for number in itertools.count())
+        self.has_small_files = False
 
     @classmethod  # noqa: B027
     def install(cls) -> None:
@@ -43,19 +56,32 @@ class System(ABC):
 
     def small_operations(self, operation: str, load: Load, variant: str = "") -> Trial:
         files = self.workspace.small_files
-        count = files * PASSES[operation]
-        directories = self.fresh_names
-        if operation != "create":
-            directory = next(directories)
-            load("create", directory, files)
-            directories = itertools.repeat(directory)
-        return Trial(lambda: count / float(load(operation, next(directories), count)), warm_up=True, variant=variant)
+        if operation != "create" and not self.has_small_files:
+            load(Work("create", "small", files, files, UNLIMITED))
+            self.has_small_files = True
+
+        def rate() -> float:
+            if operation == "create":
+                return float(load(Work(operation, next(self.fresh_names), UNLIMITED, UNLIMITED, LOAD_SECONDS)))
+            return float(load(Work(operation, "small", UNLIMITED, files, LOAD_SECONDS)))
+
+        return Trial(rate, warm_up=True, variant=variant)
 
     def load_driver(self, *target: str, env: dict[str, str] | None = None) -> Load:
-        sizes = ("--clients", SMALL_CLIENTS, "--files", self.workspace.small_files)
-        return lambda operation, directory, count: call(
-            self.workspace.tool, "load", operation, directory, "--count", count, *sizes, *target, env=env
-        )
+        def load(work: Work) -> str:
+            sizes = (
+                "--count",
+                work.most,
+                "--files",
+                work.files,
+                "--seconds",
+                work.seconds,
+                "--clients",
+                SMALL_CLIENTS,
+            )
+            return call(self.workspace.tool, "load", work.operation, work.directory, *sizes, *target, env=env)
+
+        return load
 
     def transfer(self, run: Callable[[], object], reset: Callable[[], object], read_back: Callable[[], str]) -> Trial:
         """A put or get of the words input. Each system gets a first, untimed run."""
@@ -66,7 +92,7 @@ class System(ABC):
         source, url = self.workspace.input("words"), f"{address}/webhdfs/v1/webhdfs"
         if row.name == "webhdfs-stat":
             stat = self.load_driver("--url", f"{address}/webhdfs/v1/{{}}?op=GETFILESTATUS&{credential}")
-            return self.small_operations("stat", lambda op, *rest: (stat if op == "stat" else load_files)(op, *rest))
+            return self.small_operations("stat", lambda work: (stat if work.operation == "stat" else load_files)(work))
         read = (*CURL, f"{url}?op=OPEN&{credential}")
 
         def put() -> None:

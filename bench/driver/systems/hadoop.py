@@ -14,7 +14,7 @@ from xml.sax.saxutils import escape
 from ..rows import GREP_PATTERN, JOBS, SMALL_CLIENTS, USER_PATTERN, Row
 from ..trial import Trial, idle
 from ..workspace import CHECKOUT, CORES, PROGRAMS, Command, call, stream_commands
-from .base import CURL, System
+from .base import CURL, System, Work
 
 NAMENODE_HTTP = "http://127.0.0.1:9870"
 JVM_FLAGS = ("-XX:+UseParallelGC", "--add-opens=java.base/java.lang=ALL-UNNAMED")
@@ -107,8 +107,8 @@ class Hdfs(System):
         self.ask("get", pattern, copy)
         return self.workspace.digest(row.name, "cat", copy)
 
-    def load(self, sync: bool, operation: str, directory: str, count: int) -> str:
-        return self.ask("load", operation, f"/{directory}", count, SMALL_CLIENTS, self.workspace.small_files, sync)
+    def load(self, sync: bool, work: Work) -> str:
+        return self.ask("load", *work._replace(directory=f"/{work.directory}"), SMALL_CLIENTS, sync)
 
     def trials(self, row: Row) -> Iterator[Trial]:
         put = functools.partial(self.ask, "put", self.workspace.input("words"), "/words")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from ..measure import processes, sampling
-from ..rows import FAULTS, ROWS, SMALL_CLIENTS, Row
+from ..rows import FAULTS, INPUT_BYTES, ROWS, SMALL_CLIENTS, Row
 from ..trial import Trial, idle
 from ..workspace import call, shell
 from .base import System
@@ -17,6 +17,9 @@ from .quern_faults import Faults
 
 BUDGET_MIB = 64
 LISTED_ENTRIES = 1_000_000
+PATTERN_OPERATIONS = 20_000
+# The log that an incremental job reads, as a multiple of the usual one.
+HISTORY = 4
 # Seconds. Only memory counts in the rows that use this, so they can afford to look often.
 CLOSE_WATCH = 0.005
 
@@ -80,22 +83,42 @@ class Quern(System):
                 cluster.remove("/entries")
             case "local":
                 yield self.local(row)
+            case "own-binary":
+                source, binary = cluster.store(row.input), self.workspace.dfs.parent / "examples/wordcount"
+                built_in = job_command(row.job, source)
+                yield self.job(row, built_in, "built in")
+                yield self.job(row, ("job", "run", str(binary), *built_in[3:]), "examples/jobs/wordcount.rs")
+            case "sort-large":
+                yield self.large_sort(row)
             case "transfer-memory":
                 yield from self.transfer_memory(0.25)
                 yield from self.transfer_memory(1)
             case "budget":
                 yield self.budget()
             case _:
-                command = (*job_command(row.job, cluster.store(row.input)), *row.options)
-                yield Trial(
-                    lambda: cluster.dfs(*command),
-                    cluster.remove,
-                    lambda: cluster.digest(row.job),
-                    warm_up=True,
-                )
+                yield self.job(row, (*job_command(row.job, cluster.store(row.input)), *row.options))
+
+    def job(self, row: Row, command: tuple[str, ...], variant: str = "") -> Trial:
+        cluster = self.cluster
+        run = functools.partial(cluster.dfs, *command)
+        return Trial(run, cluster.remove, lambda: cluster.digest(row.job), warm_up=True, variant=variant)
+
+    def large_sort(self, row: Row) -> Trial:
+        """The input is made straight into one replica, to spare the disk."""
+        size, workspace = round(10 * INPUT_BYTES[row.input] * self.workspace.scale), self.workspace
+        generate = (workspace.tool, "generate", row.input, size)
+        shell('"${@:2}" | "$1" put -D dfs.replication=1 - /large', workspace.dfs, *generate, env=self.cluster.env)
+
+        def digest() -> str:
+            found = self.cluster.digest(row.job)
+            if found != workspace.digest("input", *generate):
+                raise RuntimeError("the output's lines are not the input's")
+            return found
+
+        return replace(self.job(row, job_command(row.job, "/large")), digest=digest, warm_up=False, repeat=False)
 
     def pattern(self, path: str, *pattern: str | Path) -> Trial:
-        count = self.workspace.small_files
+        count = round(PATTERN_OPERATIONS * self.workspace.scale / SMALL_CLIENTS) * SMALL_CLIENTS
         sizes = ("--clients", SMALL_CLIENTS, "--count", count // SMALL_CLIENTS)
         command = (self.workspace.tool, "pattern", path, *sizes, *pattern)
         return Trial(lambda: count / float(call(*command, env=self.cluster.env)), warm_up=True)
@@ -103,16 +126,19 @@ class Quern(System):
     def incremental(self, row: Row) -> Iterator[Trial]:
         """The newest 1% is stored afresh before each run, so no earlier run has mapped it."""
         cluster = self.cluster
-        paths = ("--input", cluster.store(row.input), "--input", "/newest", "--output", OUTPUT, "--overwrite")
+        paths = ("--input", "/history", "--input", "/newest", "--output", OUTPUT, "--overwrite")
         cluster.remove()
+        for day in range(HISTORY):
+            cluster.dfs("put", *ONE_REPLICA, self.workspace.input(row.input), f"/history/{day}")
         for variant, flags in (("--incremental", ("--incremental",)), ("in full", ())):
             yield Trial(
                 run=functools.partial(cluster.dfs, "job", "run", *row.options, *paths, *ONE_REPLICA, *flags),
-                reset=lambda: cluster.dfs("put", "-f", self.workspace.input(row.input, 0.01), "/newest"),
+                reset=lambda: cluster.dfs("put", "-f", self.workspace.input(row.input, HISTORY / 100), "/newest"),
                 digest=lambda: cluster.digest(row.name),
                 warm_up=True,
                 variant=variant,
             )
+        cluster.remove("/history")
 
     def listing(self) -> Trial:
         count, env = round(LISTED_ENTRIES * self.workspace.scale), self.cluster.env

@@ -13,8 +13,9 @@ from ..workspace import PROGRAMS, Workspace
 from .quern_cluster import ONE_REPLICA, OUTPUT, Cluster, kill, running
 
 WORKERS = 6
-MAPS = 60
-# At full scale. A job is ten waves of these.
+# In a short job the straggler is the last to end, and in a long one the rest catch up with it.
+MAPS = {"straggler": 18, "job-faults": 60}
+# At full scale.
 MAP_SECONDS = 1.0
 NO_BACKUPS = ("-D", "mapreduce.map.speculative=false", "-D", "mapreduce.reduce.speculative=false")
 
@@ -28,8 +29,7 @@ class Faults:
         shape, trials = {
             "failover": (("--masters", "3"), self.failover),
             "repair": (("--nodes", "4", "--repair-after", "1s"), self.repair),
-            "job-faults": (("--nodes", str(WORKERS), "--slots", "1"), self.disturbed_jobs),
-        }[row.name]
+        }.get(row.name, (("--nodes", str(WORKERS), "--slots", "1"), functools.partial(self.disturbed_jobs, row.name)))
         with running(self.workspace, self.services.folder / row.name, *shape) as cluster:
             yield from trials(cluster)
 
@@ -68,10 +68,10 @@ class Faults:
 
         yield Trial(rate, digest=lambda: cluster.digest("repair", source), repeat=False)
 
-    def disturbed_jobs(self, cluster: Cluster) -> Iterator[Trial]:
-        lines = self.services.folder / "lines"
+    def disturbed_jobs(self, row: str, cluster: Cluster) -> Iterator[Trial]:
+        lines = self.services.folder / f"{row}-lines"
         lines.mkdir()
-        for number in range(MAPS):
+        for number in range(MAPS[row]):
             (lines / str(number)).write_text(f"{number}\t{number}\n")
         cluster.dfs("put", lines, "/lines")
         seconds = max(0.2, MAP_SECONDS * self.workspace.scale)
@@ -86,7 +86,7 @@ class Faults:
             victim = cluster.processes(role)[0]
             with ThreadPoolExecutor() as background:
                 done = background.submit(job)
-                time.sleep(0.45 * seconds * MAPS / WORKERS)
+                time.sleep(0.45 * seconds * MAPS[row] / WORKERS)
                 kill(victim)
                 cluster.dfs("up")
                 done.result()
@@ -95,8 +95,9 @@ class Faults:
             "undisturbed": job,
             "a worker ten times slower": functools.partial(job, slow),
             "the same without backup tasks": functools.partial(job, slow, *NO_BACKUPS),
-            "a worker killed and restarted": functools.partial(job_losing, "mr-worker"),
-            "mr-master killed and restarted": functools.partial(job_losing, "mr-master"),
         }
+        if row == "job-faults":
+            variants["a worker killed and restarted"] = functools.partial(job_losing, "mr-worker")
+            variants["mr-master killed and restarted"] = functools.partial(job_losing, "mr-master")
         for variant, run in variants.items():
-            yield Trial(run, cluster.remove, lambda: cluster.digest("job-faults"), repeat=False, variant=variant)
+            yield Trial(run, cluster.remove, lambda: cluster.digest(row), repeat=False, variant=variant)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ..rows import Row
 from ..trial import Trial, idle
 from ..workspace import CACHE, call
-from .base import CURL, System
+from .base import CURL, System, Work
 
 PREFIX = CACHE / "seaweedfs"
 WEED = PREFIX / "bin/weed"
@@ -63,9 +63,9 @@ class SeaweedFs(System):
         def read_back() -> str:
             return self.workspace.digest(row.name, *CURL, url)
 
-        def load(operation: str, directory: str, count: int) -> str:
-            query = {"create": "?fsync=true", "read": "", "stat": "?metadata=true"}[operation]
-            return self.load_driver("--url", f"{FILER}/{{}}{query}")(operation, directory, count)
+        def load(work: Work) -> str:
+            query = {"create": "?fsync=true", "read": "", "stat": "?metadata=true"}[work.operation]
+            return self.load_driver("--url", f"{FILER}/{{}}{query}")(work)
 
         match row.name:
             case "idle":

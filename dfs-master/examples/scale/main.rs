@@ -20,6 +20,8 @@ use self::chunkservers::Fleet;
 
 /// Files in one batch, as a bulk `put` sends them.
 const BATCH: u64 = 1000;
+/// Clients that make the files.
+const FILLERS: u64 = 4;
 const FILES_IN_DIRECTORY: u64 = 1_000_000;
 const CLIENTS: u64 = 16;
 /// How long each rate is measured.
@@ -51,10 +53,14 @@ async fn main() -> Result<()> {
     master.call(&ready).await?;
 
     let began = Instant::now();
-    let mut writer = Writer::new(&master, &fleet).await?;
-    for first in (0..files).step_by(BATCH as usize) {
-        writer.create(first..first + BATCH).await?;
-    }
+    let fill = async |filler: u64| {
+        let mut writer = Writer::new(&master, &fleet).await?;
+        for first in (filler * BATCH..files).step_by((FILLERS * BATCH) as usize) {
+            writer.create(first..first + BATCH).await?;
+        }
+        Ok::<_, Error>(())
+    };
+    try_join_all((0..FILLERS).map(fill)).await?;
     println!("{files} files on {servers} simulated chunkservers, made in {:.1?}", began.elapsed());
     println!("memory: {} B a file", memory(&process)? / files);
 
@@ -97,7 +103,7 @@ async fn main() -> Result<()> {
     process.kill().await.context("the master")?;
     let began = Instant::now();
     let process = start_master(&host)?;
-    master.call(&Stat(path(files - 1)?)).await?;
+    stat(&master, files - 1).await?;
     println!("after kill -9: serving in {:.1?}", began.elapsed());
     master.call(&AwaitReady { chunkservers: fleet.alive(), ..ready }).await?;
     println!(
@@ -134,13 +140,17 @@ fn path(number: u64) -> Result<DfsPath> {
     format!("/{}/{:020}", number / FILES_IN_DIRECTORY, number.wrapping_mul(0x9e37_79b9_7f4a_7c15)).parse()
 }
 
+async fn stat(master: &Leader, number: u64) -> Result<()> {
+    master.call(&Stat(vec![path(number)?])).await?.into_iter().try_for_each(|status| status.map(drop))
+}
+
 /// Looks up random files, one at a time, for as long as `work` takes.
 async fn time_stats(master: &Leader, files: u64, work: impl Future) -> Result<Vec<Duration>> {
     let (mut work, mut times) = (std::pin::pin!(work), Vec::new());
     loop {
-        let (stat, began) = (Stat(path(fastrand::u64(..files))?), Instant::now());
+        let began = Instant::now();
         tokio::select! {
-            status = master.call(&stat) => times.push(status.map(|_| began.elapsed())?),
+            status = stat(master, fastrand::u64(..files)) => times.push(status.map(|_| began.elapsed())?),
             _ = &mut work => return Ok(times),
         }
     }
