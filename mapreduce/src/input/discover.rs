@@ -74,7 +74,7 @@ pub(super) fn stamp_of(pattern: &str, files: &[StoredFile]) -> InputStamp {
 }
 
 /// Adds what identifies the bytes of `range`: the chunks that hold them, which never change, or
-/// else a local file's inode, time and length.
+/// else a local file's inode, time and length. A cache key needs more: see [`super::identity`].
 pub(super) fn hash_content(hasher: &mut blake3::Hasher, file: &StoredFile, range: std::ops::Range<u64>) {
     let mut add = |numbers: [u64; 3]| _ = hasher.update(numbers.map(u64::to_le_bytes).as_flattened());
     if file.extents.is_empty() && file.length > 0 {

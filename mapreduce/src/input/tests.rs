@@ -297,13 +297,13 @@ fn a_sample_of_sorted_input_covers_its_range() {
 #[test]
 fn cached_packs_outlast_a_new_file_and_notice_a_changed_one() {
     let files = Files::new(&[]);
-    let write = |name: &str, contents: &str, seconds| {
+    // Always with one modification time, as `cp -p`, `tar` and `rsync -t` can leave it.
+    let write = |name: &str, contents: &str| {
         let path = files.dir.path().join(name);
         fs::write(&path, contents).unwrap();
-        let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(seconds);
-        fs::File::open(path).unwrap().set_modified(time).unwrap();
+        fs::File::open(path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
     };
-    let keys = |salt| {
+    let settled_keys = |salt| {
         let options = PlanOptions {
             split_size: Some(40_000),
             pack: true,
@@ -311,15 +311,16 @@ fn cached_packs_outlast_a_new_file_and_notice_a_changed_one() {
             ..Default::default()
         };
         let splits = files.plan("", InputFormat::Lines, options).unwrap();
-        splits.iter().map(|split| split.cache_key.unwrap()).collect::<std::collections::HashSet<_>>()
+        splits.iter().map(|split| split.cache_key).collect::<Option<std::collections::HashSet<_>>>()
     };
-    (100..700).for_each(|name| write(&name.to_string(), "old\n", 1));
+    let keys = |salt| (0..10_000).find_map(|_| settled_keys(salt)).unwrap();
+    (100..700).for_each(|name| write(&name.to_string(), "old\n"));
     let before = keys(0);
     assert!(before.len() > 30 && keys(1).is_disjoint(&before));
-    write("000", "new\n", 1);
+    write("000", "new\n");
     let after = keys(0);
     assert!(after.intersection(&before).count() > before.len() * 3 / 4);
-    write("400", "odd\n", 2);
+    write("400", "odd\n");
     assert_eq!(keys(0).difference(&after).count(), 1);
 }
 
