@@ -64,3 +64,12 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
         say!("{}", cells.join("  ").trim_end())
     })
 }
+
+/// `text` as one word of a shell command.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "%+,-./:=@_".contains(letter);
+    if !text.is_empty() && text.chars().all(is_plain) {
+        return text.to_owned();
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
+}

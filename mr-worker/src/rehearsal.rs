@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use client::Client;
 use proto::auth::{Claims, Rank, Secret};
-use proto::job::{AttemptId, JobId};
-use proto::task::{Assignment, JobContext, Outcome};
+use proto::job::{AttemptId, JobId, TaskId};
+use proto::task::{Assignment, Failure, JobContext};
 use proto::worker::{Event, Order, ReadLog, Source, SourceChange};
 use proto::{Host, Result, units};
 
@@ -39,13 +39,14 @@ impl Rehearsal {
     }
 
     /// Runs `maps`, whose output a reduce needs, and then `task`. What that prints goes to `log` as it comes.
+    /// A failure comes with the task that had it, which may be one of the maps.
     pub async fn run(
         &self,
         context: JobContext,
         maps: &[Assignment],
         task: &Assignment,
         log: &mut dyn Write,
-    ) -> Outcome {
+    ) -> Result<(), (TaskId, Failure)> {
         let (job, token) = (context.id, self.client.transport().token().clone());
         self.worker.carry_out(Order::StartJob { context: Box::new(context), token });
         let outcome = async {
@@ -55,7 +56,7 @@ impl Rehearsal {
             self.worker.carry_out(Order::Sources { job, changes: vec![SourceChange::Added(source)] });
             self.launch(task);
             self.copy_log(task.attempt, log).await;
-            self.next_result().await.1
+            self.next_result().await.map(drop)
         };
         let outcome = outcome.await;
         self.worker.end_all_jobs().await;
@@ -69,12 +70,10 @@ impl Rehearsal {
         self.worker.end_all_jobs().await;
     }
 
-    async fn run_maps(&self, maps: &[Assignment]) -> Result<(), proto::task::Failure> {
+    async fn run_maps(&self, maps: &[Assignment]) -> Result<(), (TaskId, Failure)> {
         for map in maps {
             self.launch(map);
-            let (attempt, outcome) = self.next_result().await;
-            outcome?;
-            self.worker.carry_out(Order::Serve(attempt));
+            self.worker.carry_out(Order::Serve(self.next_result().await?));
         }
         Ok(())
     }
@@ -98,12 +97,13 @@ impl Rehearsal {
     }
 
     /// Of the one attempt that runs.
-    async fn next_result(&self) -> (AttemptId, Outcome) {
+    async fn next_result(&self) -> Result<AttemptId, (TaskId, Failure)> {
         loop {
             self.worker.ledger.until_urgent_news().await;
             for event in self.worker.ledger.take_news() {
                 if let Event::Finished(finished) = event {
-                    return (finished.attempt, finished.outcome);
+                    let attempt = finished.attempt;
+                    return finished.outcome.map(|_| attempt).map_err(|failure| (attempt.task, failure));
                 }
             }
         }

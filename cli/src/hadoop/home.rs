@@ -8,7 +8,7 @@ use std::process::ExitCode;
 use proto::{Error, IoContext, Result, durable};
 
 use super::{HADOOP_VERSION, PROGRAMS};
-use crate::output::note;
+use crate::output::{note, shell_word};
 
 /// The second line of each script, which tells them from a real Hadoop's.
 const MARK: &str = "# Written by `dfs hadoop-home`.";
@@ -65,5 +65,5 @@ fn quote(path: &Path) -> Result<String> {
     let text = path
         .to_str()
         .ok_or_else(|| Error::invalid(format!("path `{}'", path.display()), "it is not UTF-8"))?;
-    Ok(format!("'{}'", text.replace('\'', r"'\''")))
+    Ok(shell_word(text))
 }

@@ -18,6 +18,7 @@ mod records;
 mod reporter;
 mod script;
 
+pub use command::split_words;
 pub use conf::read_conf;
 pub use names::{current_name, keys};
-pub use program::program;
+pub use program::{mapper_input, program};

@@ -28,6 +28,11 @@ pub fn program(settings: &Settings) -> proto::Result<Box<dyn Program>> {
     Ok(Box::new(Streaming(Rc::new(Config::new(settings)?))))
 }
 
+/// What the mapper of that job reads on its standard input for `block`.
+pub fn mapper_input(settings: &Settings, block: &Block) -> Result<Vec<u8>> {
+    Ok(Config::new(settings)?.mapper_text(block, &mut Vec::new())?.to_vec())
+}
+
 #[derive(Clone)]
 struct Streaming(Rc<Config>);
 

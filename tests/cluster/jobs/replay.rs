@@ -1,6 +1,6 @@
 //! `dfs job replay`.
 
-use tests::{Cluster, Run};
+use tests::{Cluster, Run, built};
 
 use super::{run_stream, words};
 
@@ -8,6 +8,11 @@ fn id_of(failed: Run) -> String {
     let id = failed.json()["id"].as_str().unwrap().to_owned();
     failed.failed();
     id
+}
+
+/// What the replay of a job that has failed reports.
+fn report_on(cluster: &Cluster, failed: Run) -> String {
+    String::from_utf8(cluster.run(&["job", "replay", &id_of(failed)]).stdout).unwrap()
 }
 
 /// The value in the row of a replay's report that has this label.
@@ -50,7 +55,70 @@ fn a_reduce_is_replayed_and_a_fault_of_the_script_is_not_blamed_on_a_record() {
     let id = id_of(run_stream(&cluster, "map.sh", "cat", &options));
     assert!(cluster.fails(&["job", "replay", &id]).contains("saw a b"));
 
-    let id = id_of(run_stream(&cluster, "map.sh", "exit 5", "--json -input /in -output /out"));
-    let report = String::from_utf8(cluster.run(&["job", "replay", &id]).stdout).unwrap();
+    let report =
+        report_on(&cluster, run_stream(&cluster, "map.sh", "exit 5", "--json -input /in -output /out"));
     assert!(row(&report, "cause").starts_with("no record"));
+}
+
+#[test]
+fn a_mapper_that_needs_its_header_is_narrowed_to_the_failure_that_it_had() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    cluster.put("/in", "n\n1\n2\nx\n4\n");
+    let rest = "if grep -q x; then echo not a number >&2; exit 1; fi";
+    for (header, records) in [("read name", "2-3"), ("read name && [ $name = n ]", "0-3")] {
+        let script = format!("{header} || {{ echo no header >&2; exit 1; }}; {rest}");
+        let report =
+            report_on(&cluster, run_stream(&cluster, "map.sh", &script, "--json -input /in -output /out"));
+        assert!(row(&report, "record") == "x" && row(&report, "command").ends_with(records), "{report}");
+        assert!(cluster.shell(row(&report, "command")).failed().contains("not a number"));
+    }
+}
+
+#[test]
+fn a_command_to_run_by_hand_is_shown_only_if_it_repeats_the_failure() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    cluster.put("/in", "good\nbad\n");
+    let report = |script: &str, options: &[&str]| {
+        cluster.file("my map.sh", format!("#!/bin/sh\n{script}\n"));
+        let job = words("job stream --json -input /in -output /out -D mapreduce.map.maxattempts=1 -file");
+        report_on(&cluster, cluster.run(&[&job, &["my map.sh"][..], options].concat()))
+    };
+    let (mapper, combiner) = (["-mapper", "'my map.sh' $1;"], ["-mapper", "cat", "-combiner", "'my map.sh'"]);
+
+    for (script, options, status) in [
+        (r#"[ "$MODE $1" = "it's on \$1;" ] && grep -q bad && exit 3; true"#, ["-cmdenv", "MODE=it's on"], 3),
+        ("! grep -q '^5.bad'", ["-inputformat", "n-lines"], 1),
+        ("grep -q bad && kill -KILL $$; true", ["-numReduceTasks", "0"], 137),
+    ] {
+        let report = report(script, &[mapper, options].concat());
+        let by_hand = cluster.shell(&format!("chmod +x 'my map.sh'; {}", row(&report, "by hand")));
+        assert_eq!(by_hand.code, Some(status), "{report}{}", by_hand.stderr);
+    }
+
+    let needs_its_task = r#"[ "$mapreduce_task_id" ] || { echo no task >&2; exit 1; }; ! grep -q bad"#;
+    for report in [report("! grep -q bad", &combiner), report(needs_its_task, &mapper)] {
+        assert!(row(&report, "record") == "bad" && !report.contains("by hand"), "{report}");
+    }
+}
+
+#[test]
+fn a_rust_job_is_replayed_and_only_what_ran_is_reported_on() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    cluster.put("/in", "ann 1\nbob 2\nann soon\nbob 4\nann 5\n");
+    let job = words("--json --input /in --output /out -D mapreduce.map.maxattempts=1");
+    let id = id_of(
+        cluster.run(&[&["job", "run", built("examples/sessions").to_str().unwrap()], &job[..]].concat()),
+    );
+    let replay = |options: &str| cluster.run(&words(&format!("job replay {id} {options}")));
+
+    let report = String::from_utf8(replay("").stdout).unwrap();
+    assert_eq!(["offset", "record"].map(|label| row(&report, label)), ["12", "ann soon"]);
+    let again = cluster.shell(row(&report, "command"));
+    assert!(again.code == Some(1) && String::from_utf8(again.stdout).unwrap().contains("invalid digit"));
+
+    assert!(replay("--records 4").ok().contains("succeeded"));
+    assert!(replay("--records 5").failed().contains("numbered 0 to 4"));
+    let report = String::from_utf8(replay("--task r0").stdout).unwrap();
+    assert!(report.starts_with("r_000000 did not run") && report.contains("m_000000 failed"), "{report}");
+    assert!(row(&report, "command").ends_with("--task m_000000"));
 }

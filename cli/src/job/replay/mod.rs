@@ -1,6 +1,8 @@
 //! `dfs job replay`: runs one task on this machine, with the input, files and settings that it had.
 
+mod by_hand;
 mod narrow;
+mod symptom;
 
 use std::io::{self, Write};
 use std::ops::Range;
@@ -10,19 +12,19 @@ use std::sync::Arc;
 use client::Client;
 use mapreduce::input::{Block, Split, SplitReader};
 use mr_worker::Rehearsal;
-use proto::job::{JobId, Replay, TaskId};
+use proto::job::{JobId, Replay, Settings, TaskId};
 use proto::task::{Blame, Failure};
 use proto::{DfsPath, Error, IoContext, Result};
 
+use self::by_hand::ByHand;
 use self::narrow::narrow;
+use self::symptom::Symptom;
 use super::launch::Interrupts;
 use crate::connect::Cluster;
 use crate::output::{note, say};
 
 /// The setting that gives a map only some of its split's records.
 const RECORDS: &str = "quern.replay.records";
-/// The setting that holds a Streaming job's mapper.
-const MAPPER: &str = "stream.map.streamprocessor";
 /// Bytes of a record that are shown.
 const SHOWN: usize = 2000;
 
@@ -53,9 +55,6 @@ struct Session<'a> {
 pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
     let client = cluster.client()?;
     let replay = super::jobs_of(cluster)?.replay(args.id, args.task).await?;
-    if args.records.is_some() && replay.task.split.is_none() {
-        return Err(Error::invalid("--records", "only a map task has numbered records"));
-    }
     let owner = &replay.context.user;
     if !args.trust && *owner != client.transport().token().claims()?.user {
         let reason = format!("it would run code of {owner}'s with your rights; add --trust to allow that");
@@ -77,45 +76,65 @@ impl Session<'_> {
     async fn investigate(&self, records: Option<Range<u64>>) -> Result<ExitCode> {
         let Replay { task, maps, context } = &self.replay;
         let name = task.attempt.task;
+        let split = task.split.as_ref().map(|split| Split::decode(&split.payload)).transpose()?;
+        if let Some(records) = &records {
+            self.check_records(split.as_ref(), records).await?;
+        }
         match &task.split {
             Some(split) => note!("Replaying {name} of {} on {}", context.id, split.label),
             None => note!("Replaying {name} of {}, after the job's {} maps", context.id, maps.len()),
         }
-        let Some(failure) = self.attempt(records.clone(), &mut io::stderr()).await? else {
+        let Some(failure) = self.attempt(self.settings(records.clone()), &mut io::stderr()).await? else {
             return say!("{name} succeeded on this machine").map(|()| ExitCode::SUCCESS);
         };
-        say!("{name} failed: {}", failure.message)?;
-        match &task.split {
-            Some(split) if records.is_none() => {
-                self.find_cause(Split::decode(&split.payload)?, &failure).await?
-            }
+        if failure.task != name {
+            say!("{name} did not run: it needs the output of {}", failure.task)?;
+        }
+        say!("{} failed: {}", failure.task, failure.message)?;
+        let command = format!("dfs job replay {} --task {}", context.id, failure.task);
+        match split {
+            Some(split) if records.is_none() => self.find_cause(&split, &failure, &command).await?,
             Some(_) => {}
-            None => say!("  command  dfs job replay {} --task {name}", context.id)?,
+            None => say!("  command  {command}")?,
         }
         Ok(ExitCode::FAILURE)
     }
 
-    async fn find_cause(&self, split: Split, failure: &Failure) -> Result<()> {
-        let Replay { task, context, .. } = &self.replay;
-        let command = format!("dfs job replay {} --task {}", context.id, task.attempt.task);
+    /// Refuses a choice that holds none of the task's records.
+    async fn check_records(&self, split: Option<&Split>, records: &Range<u64>) -> Result<()> {
+        let reason = match split {
+            None => "only a map task has numbered records".to_owned(),
+            Some(split) => match self.scan(split, records.start).await? {
+                (_, Some(_)) => return Ok(()),
+                (0, None) => "the task has no records".to_owned(),
+                (total, None) => format!("the task's records are numbered 0 to {}", total - 1),
+            },
+        };
+        Err(Error::invalid("--records", reason))
+    }
+
+    async fn find_cause(&self, split: &Split, failure: &Symptom, command: &str) -> Result<()> {
         // Some programs, grep among them, have a failure of their own for input with nothing in it.
-        let on_nothing = self.attempt(Some(0..0), &mut io::sink()).await?.map(|failure| failure.message);
-        if on_nothing.as_ref() == Some(&failure.message) {
+        let on_nothing = self.try_records(0..0).await?;
+        if on_nothing.as_ref().is_some_and(|on_nothing| on_nothing.ends_as(failure)) {
             return say!(
                 "  cause    no record: it fails in the same way on empty input\n  command  {command}"
             );
         }
-        let (total, _) = self.scan(&split, u64::MAX).await?;
+        let (total, _) = self.scan(split, u64::MAX).await?;
         note!("Searching its {total} records for the cause");
-        let on_nothing = &on_nothing;
+        let is_the_failure = &|trial: Symptom| {
+            trial.repeats(failure) && !on_nothing.as_ref().is_some_and(|on_nothing| trial.ends_as(on_nothing))
+        };
         let fails = |records| async move {
-            let failure = self.attempt(Some(records), &mut io::sink()).await?;
-            Ok::<_, Error>(failure.is_some_and(|failure| Some(failure.message) != *on_nothing))
+            Ok::<_, Error>(self.try_records(records).await?.is_some_and(is_the_failure))
         };
         let records = narrow(0..total, &fails).await?;
         let (first, last) = (records.start, records.end.saturating_sub(1));
-        let (Some(block), true) = (self.scan(&split, last).await?.1, fails(records).await?) else {
-            return say!("  cause    not found: the failure comes and goes\n  command  {command}");
+        let (Some(block), true) = (self.scan(split, last).await?.1, fails(records).await?) else {
+            return say!(
+                "  cause    not found: it does not fail in the same way twice\n  command  {command}"
+            );
         };
 
         let mut scratch = Vec::new();
@@ -123,34 +142,53 @@ impl Session<'_> {
         let line = line.strip_suffix(b"\n").unwrap_or(line);
         say!("  file     {}\n  offset   {}\n  record   {}", block.path(), block.offset(), printable(line))?;
         if first < last {
-            say!("  needs    the {} records before it", last - first)?;
+            match last - first {
+                1 => say!("  needs    the record before it"),
+                earlier => say!("  needs    the {earlier} records before it"),
+            }?;
             return say!("  command  {command} --records {first}-{last}");
         }
         say!("  command  {command} --records {last}")?;
-        let mapper = context.code.settings.get(MAPPER).filter(|mapper| is_typable(mapper));
-        let Some((line, mapper)) = str::from_utf8(line).ok().filter(|line| is_typable(line)).zip(mapper)
-        else {
-            return Ok(());
-        };
-        let is_shipped = context.code.files.iter().any(|file| mapper.split(' ').next() == Some(&file.link));
-        let (line, here) = (line.replace('\'', r"'\''"), if is_shipped { "./" } else { "" });
-        say!("  by hand  printf '%s\\n' '{line}' | {here}{mapper}")
+        self.offer_by_hand(&block, failure).await
     }
 
-    /// How the task fails, if it does.
-    async fn attempt(&self, records: Option<Range<u64>>, log: &mut dyn Write) -> Result<Option<Failure>> {
+    async fn offer_by_hand(&self, record: &Block, failure: &Symptom) -> Result<()> {
+        let Some(by_hand) = ByHand::new(&self.replay.context.code, record, failure) else { return Ok(()) };
+        let mut settings = self.settings(Some(0..0));
+        by_hand.stand_in(&mut settings);
+        match self.attempt(settings, &mut io::sink()).await? {
+            Some(trial) if by_hand.is_borne_out_by(&trial) => say!("  by hand  {}", by_hand.command),
+            _ => Ok(()),
+        }
+    }
+
+    /// The job's own, with the task limited to `records`.
+    fn settings(&self, records: Option<Range<u64>>) -> Settings {
+        let mut settings = self.replay.context.code.settings.clone();
+        if let Some(Range { start, end }) = records {
+            settings.set(RECORDS, format_args!("{start}..{end}"));
+        }
+        settings
+    }
+
+    async fn try_records(&self, records: Range<u64>) -> Result<Option<Symptom>> {
+        self.attempt(self.settings(Some(records)), &mut io::sink()).await
+    }
+
+    /// How the task fails, if it does. Its log goes to `echo` as it comes.
+    async fn attempt(&self, settings: Settings, echo: &mut dyn Write) -> Result<Option<Symptom>> {
         let mut context = self.replay.context.clone();
         context.staging = self.staging.to_string();
-        if let Some(Range { start, end }) = records {
-            context.code.settings.set(RECORDS, format_args!("{start}..{end}"));
-        }
+        context.code.settings = settings;
         self.client.remove_all(self.staging).await?;
         self.client.make_dirs(self.staging).await?;
-        match self.rehearsal.run(context, &self.replay.maps, &self.replay.task, log).await {
-            Err(Failure { blame: Blame::Node | Blame::Cluster, message, .. }) => {
+        let mut log = Tee { echo, kept: Vec::new() };
+        match self.rehearsal.run(context, &self.replay.maps, &self.replay.task, &mut log).await {
+            Ok(()) => Ok(None),
+            Err((_, Failure { blame: Blame::Node | Blame::Cluster, message, .. })) => {
                 Err(Error::Io { what: "replaying the task".to_owned(), cause: message, os_code: None })
             }
-            outcome => Ok(outcome.err()),
+            Err((task, failure)) => Ok(Some(Symptom::new(task, failure.message, &log.kept))),
         }
     }
 
@@ -170,6 +208,23 @@ impl Session<'_> {
             Ok((passed, None))
         });
         reading.await.context("reading the task's input")?
+    }
+}
+
+/// Keeps what it passes on.
+struct Tee<'a> {
+    echo: &'a mut dyn Write,
+    kept: Vec<u8>,
+}
+
+impl Write for Tee<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.echo.write_all(bytes)?;
+        self.kept.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.echo.flush()
     }
 }
 
