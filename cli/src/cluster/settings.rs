@@ -74,7 +74,7 @@ pub struct Settings {
     /// Memory for all tasks together [default: three quarters of the machine's]
     #[arg(long, env = "DFS_MEMORY", help_heading = "mr-worker")]
     pub memory: Option<Size>,
-    /// Local disk for one task [default: all but 1G]
+    /// Local disk for one task [default: all but 256M]
     #[arg(long, env = "DFS_SCRATCH", help_heading = "mr-worker")]
     pub scratch: Option<Size>,
 

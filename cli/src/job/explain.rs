@@ -52,6 +52,6 @@ fn row((name, phase): (&str, &PhaseSummary)) -> [String; 8] {
         format!("{:.2} s", phase.slowest_seconds),
         phase.input_records.to_string(),
         phase.output_records.to_string(),
-        BinaryBytes(phase.peak_memory).to_string(),
+        phase.peak_memory.map_or("-".to_owned(), |bytes| BinaryBytes(bytes).to_string()),
     ]
 }

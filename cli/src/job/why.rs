@@ -27,7 +27,8 @@ struct Input {
     pattern: String,
     files: u64,
     bytes: u64,
-    changed: bool,
+    /// `None` if the input cannot be looked at.
+    changed: Option<bool>,
     /// In words.
     now: String,
 }
@@ -39,7 +40,8 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
     for then in &origin.inputs {
         inputs.push(compare(&client, then).await?);
     }
-    let changed = inputs.iter().any(|input| input.changed);
+    let any = |verdict| inputs.iter().any(|input| input.changed == verdict);
+    let changed = if any(Some(true)) { Some(true) } else { (!any(None)).then_some(false) };
     let files = origin.files.iter().map(|(name, hash)| (name, hex(hash)));
 
     if args.json {
@@ -70,9 +72,10 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
         say!("  input    {pattern} ({}): {now}", size(*files, *bytes))?;
     }
     match (changed, origin.omitted) {
-        (true, _) => say!("Its input has changed since."),
-        (false, 0) => say!("Its input has not changed since."),
-        (false, omitted) => {
+        (Some(true), _) => say!("Its input has changed since."),
+        (None, _) => say!("Whether its input has changed since is not known."),
+        (Some(false), 0) => say!("Its input has not changed since."),
+        (Some(false), omitted) => {
             say!("These inputs have not changed since; {omitted} more inputs and settings were not recorded.")
         }
     }?;
@@ -91,10 +94,13 @@ async fn provenance(client: &Client, path: DfsPath) -> Result<(DfsPath, Provenan
 
 async fn compare(client: &Client, then: &InputStamp) -> Result<Input> {
     let (changed, now) = match mapreduce::input::stamp(client, &then.pattern).await {
-        Ok(now) if now.fingerprint == then.fingerprint => (false, "unchanged".to_owned()),
-        Ok(now) => (true, format!("changed, now {}", size(now.files, now.bytes))),
-        Err(error) if error.is_not_found() => (true, "gone".to_owned()),
-        Err(error) => return Err(error),
+        Ok(now) if now.fingerprint == then.fingerprint => (Some(false), "unchanged".to_owned()),
+        Ok(now) => (Some(true), format!("changed, now {}", size(now.files, now.bytes))),
+        Err(error) if error.is_not_found() || matches!(error, Error::NoMatch { .. }) => {
+            (Some(true), "gone".to_owned())
+        }
+        Err(error) if error.is_transient() => return Err(error),
+        Err(error) => (None, format!("unknown: {error}")),
     };
     Ok(Input { pattern: then.pattern.clone(), files: then.files, bytes: then.bytes, changed, now })
 }

@@ -59,7 +59,8 @@ pub struct PhaseSummary {
     pub skew: f64,
     pub spills: u64,
     pub spilled_bytes: u64,
-    pub peak_memory: u64,
+    /// `None` if every task ended before its memory was first measured.
+    pub peak_memory: Option<u64>,
 }
 
 impl Explanation {
@@ -196,10 +197,13 @@ impl Explanation {
 
     fn on_spills(&self, phase: Phase) -> Option<String> {
         let PhaseSummary { tasks, spills, spilled_bytes, .. } = *self.phase(phase);
-        let key = if phase == Phase::Map { keys::MAP_MEMORY_MB } else { keys::REDUCE_MEMORY_MB };
+        let limit = if phase == Phase::Map { keys::MAP_MEMORY_MB } else { keys::REDUCE_MEMORY_MB };
         (spills > 2 * u64::from(tasks)).then(|| {
             let size = spilled_bytes / MIB;
-            format!("The {phase}s ran out of buffer and spilled {spills} times ({size} MiB). Give them more with -D {key}.")
+            format!(
+                "The {phase}s ran out of buffer and spilled {spills} times ({size} MiB). \
+                 Raise -D mapreduce.task.io.sort.mb, and keep it within half of their memory limit, {limit}."
+            )
         })
     }
 
@@ -252,7 +256,7 @@ impl PhaseSummary {
             }),
             spills: total.spills,
             spilled_bytes: total.spilled_bytes,
-            peak_memory: total.peak_memory,
+            peak_memory: Some(total.peak_memory).filter(|&bytes| bytes > 0),
         }
     }
 }

@@ -43,8 +43,11 @@ impl Jobs {
                 return planning.await.context("planning the job")?;
             }
             (Executable::Builtin(name), Builtins::Command(dfs)) => (dfs.clone(), vec!["task", name]),
-            // Joined, so that a bare name is not looked for on `PATH`.
-            (Executable::Binary(path), _) => (Path::new(".").join(path), Vec::new()),
+            // A bare name must not be looked for on `PATH`.
+            (Executable::Binary(path), _) if path.parent() == Some(Path::new("")) => {
+                (Path::new(".").join(path), Vec::new())
+            }
+            (Executable::Binary(path), _) => (path.clone(), Vec::new()),
         };
         ask(&path, &arguments, ToTask::Plan { storage, request }).await
     }

@@ -143,6 +143,7 @@ impl<K: Data, V: Data> Job<K, V> {
         let mut output = OutputOptions::from_settings(settings)?;
         output.format = self.output_format.take().unwrap_or(output.format);
         output.codec = self.codec.or(output.codec);
+        let output = output.or_text_for_sample(settings);
         Ok(Box::new(Built { job: self, format: InputFormat::from_settings(settings)?, output }))
     }
 }

@@ -7,7 +7,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use proto::job::Settings;
+use proto::job::{Settings, keys};
 use proto::{Error, Result};
 use serde::{Deserialize, Serialize};
 
@@ -81,6 +81,14 @@ impl OutputOptions {
         let compress = settings.flag("mapreduce.output.fileoutputformat.compress")?.unwrap_or(false);
         let codec = settings.get("mapreduce.output.fileoutputformat.compress.codec").unwrap_or("deflate");
         Ok(Self { format, codec: compress.then(|| Codec::named(codec)).transpose()? })
+    }
+
+    /// These options, unless the job is a sample: that is for people to read, so it is plain text.
+    pub(crate) fn or_text_for_sample(self, settings: &Settings) -> Self {
+        if settings.get(keys::SAMPLE).is_none() {
+            return self;
+        }
+        Self { format: Some(self.format).filter(OutputFormat::is_text).unwrap_or_default(), codec: None }
     }
 
     /// What follows `part-00000` in a file's name.

@@ -92,7 +92,7 @@ impl Config {
             reduces: if no_reducer { 0 } else { settings.parse(keys::REDUCES)?.unwrap_or(1) },
             pack: settings.flag("stream.input.pack")?.unwrap_or(input_class == "CombineTextInputFormat"),
             line_limit: settings.parse("mapreduce.input.linerecordreader.line.maxlength")?,
-            output: OutputOptions::from_settings(settings)?,
+            output: OutputOptions::from_settings(settings)?.or_text_for_sample(settings),
             map_input: match joiner(settings, "map")? {
                 Joiner::Both(_) if settings.flag("stream.map.input.ignoreKey")?.unwrap_or(is_plain_text) => {
                     Joiner::Value

@@ -150,6 +150,28 @@ fn a_value_that_cannot_be_decoded_fails_the_job_though_the_iterator_only_ends() 
 }
 
 #[test]
+fn values_by_reference_keep_nothing_of_the_one_before_and_end_with_their_key() {
+    struct Joining;
+    impl Reducer<String, String, String, String> for Joining {
+        fn reduce(
+            &mut self,
+            key: &String,
+            values: &mut Values<String, String>,
+            cx: &mut Context<String, String>,
+        ) -> Result<()> {
+            let mut joined = String::new();
+            while let Some(value) = values.next_ref()? {
+                joined.extend([value, ";"]);
+            }
+            cx.emit(key, joined)
+        }
+    }
+    let test = Test::new().input("in", "a\tlonger\nb\tz\na\t\na\tx\n").set(InputFormat::KEY, "key-value");
+    let output = test.run(|_| Ok(Job::new(Identity).reduce(Joining))).unwrap();
+    assert_eq!(output.text(), "a\tlonger;;x;\nb\tz;\n");
+}
+
+#[test]
 fn a_map_can_be_limited_to_some_records() {
     let text: String = (0..200_000).map(|n| format!("{n:07}\n")).collect();
     let test = Test::new().input("in", text).split_size(1 << 30);

@@ -66,7 +66,7 @@ fn bad_input_is_one_line_and_changes_nothing() {
         ("job run wordcont --input /in --output /out", "wordcount"),
         ("job run grep --input /in --output /out", "pattern"),
         ("job run grep --pattern ( --input /in --output /out", "unclosed"),
-        ("job run ./absent --input /in --output /out", "No such file"),
+        ("job run ./absent --input /in --output /out", " ./absent: No such file"),
         ("job run ./notes.txt --input /in --output /out", "Permission denied"),
         ("job run /bin/cat --input /in --output /out", "dfs job stream"),
         ("job status nonsense", "job_1767340800_0001"),
@@ -185,4 +185,27 @@ fn explain_names_a_hot_key_and_is_silent_about_an_even_job() {
     };
     assert!(suggestions("/skewed").contains(r#"The key \"null\" has 7"#));
     assert!(!suggestions("/even").contains("key"));
+}
+
+#[test]
+fn explain_names_the_buffer_that_spills_and_claims_no_memory_it_did_not_measure() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    cluster.put("/in", "a line\n".repeat(200));
+    let job = "job run sort --input /in --output /out --json -D quern.task.sort.bytes=400";
+    let report = cluster.run(&words(job)).json();
+    let explanation = cluster.ok(&["job", "explain", report["id"].as_str().unwrap()]);
+    assert!(explanation.contains("Raise -D mapreduce.task.io.sort.mb"), "{explanation}");
+    assert!(!explanation.contains(" 0 B"), "{explanation}");
+}
+
+#[test]
+fn a_sample_is_text_whatever_the_output_would_be() {
+    let place = Cluster::none();
+    place.file("in", "a\t1\nb\t2\nc\t3\n");
+    for job in ["run sumlong --input in", "stream -input in -mapper cat"] {
+        for form in ["output.fileoutputformat.compress=true", "job.outputformat.class=sequence-file"] {
+            let line = format!("job {job} --local --sample 2 -D mapreduce.{form}");
+            assert_eq!(place.ok(&words(&line)), "a\t1\nb\t2\n", "{line}");
+        }
+    }
 }

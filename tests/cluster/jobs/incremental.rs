@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tests::Cluster;
+use tests::{Cluster, Run, wait_until};
 
 use super::{run_stream, words};
 
@@ -121,4 +121,36 @@ fn an_edit_to_a_script_that_is_named_by_its_path_is_noticed() {
             assert_eq!(place.ok(&[&job[..], &[&mapper]].concat()), format!("{word}\t\n"));
         }
     }
+}
+
+#[test]
+fn a_local_edit_that_keeps_the_size_and_time_is_noticed() {
+    let place = Cluster::none();
+    let job = words("job run wordcount --local --incremental --input in --output out --overwrite --json");
+    for word in ["aaa", "bbb"] {
+        place.shell(&format!("echo {word} > in; touch -d 2020-01-01 in")).ok();
+        wait_until("the map to be reused", || {
+            let report = place.run(&job).json();
+            assert_eq!(place.shell("cat out/part-*").ok(), format!("{word}\t1\n"));
+            report["maps"]["reused"] == 1
+        });
+    }
+}
+
+#[test]
+fn why_outlasts_an_input_that_is_unreadable_or_matches_nothing() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    cluster.put("/logs/b1", "a\n");
+    cluster.put("/private/a", "a\n");
+    cluster.ok(&words("job run wordcount --input /logs/b* /private --output /out"));
+    cluster.ok(&words("chmod 700 /private"));
+    let ann = cluster.ok(&words("admin user add ann"));
+    let why = || Run::of(cluster.command(&words("why /out --json")).env("DFS_TOKEN", ann.trim()), b"").json();
+
+    let record = why();
+    assert!(record["changed"].is_null() && record["inputs"][0]["now"] == "unchanged", "{record}");
+    assert!(record["inputs"][1]["now"].as_str().unwrap().contains("Permission denied"), "{record}");
+    cluster.ok(&words("mv /logs /logs2"));
+    let record = why();
+    assert!(record["changed"] == true && record["inputs"][0]["now"] == "gone", "{record}");
 }
