@@ -246,6 +246,24 @@ fn a_job_that_cannot_be_read_back_fails_alone() {
 }
 
 #[test]
+fn a_takeover_waits_for_the_chunkserver_that_holds_a_job() {
+    let cluster = start("--nodes 1 --masters 3");
+    cluster.process("mr-worker", "n1").stop();
+    let call = SubmitJob { request: 1, spec: large_spec(1) };
+    let job = block_on(async { client::jobs::Jobs::new(&cluster.client()).call(&call).await.unwrap() });
+    let active = cluster.leader("mr-master");
+    cluster.process("chunkserver", "n1").stop();
+    active.kill();
+    let look = format!("grep -rq --include='*.log' 'waits for a chunkserver' '{}'", cluster.home().display());
+    wait_until("a standby to miss the job", || cluster.shell(&look).code == Some(0));
+
+    cluster.up();
+    // It gets as far as running its task, which has no program to speak of.
+    let report = cluster.run(&["job", "wait", &job.to_string(), "--json"]).json();
+    assert_ne!(report["attempts"]["failed"], 0, "{report}");
+}
+
+#[test]
 fn only_the_latest_jobs_are_remembered_and_those_that_still_keep_their_input() {
     let cluster = start("--nodes 1");
     let run = |mapper: &str, output: &str| {

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use client::{Listing, Storage, StoredFile};
 use futures_util::TryStreamExt;
+use proto::admin::GetOverview;
 use proto::job::{JobFailure, JobId, JobReport, JobSpec, JobState};
 use proto::master::GetManyAttributes;
 use proto::namespace::{Attributes, Entry};
@@ -17,6 +19,8 @@ use crate::store::{Recovered, Store, StoredJob, Ticket, ends_term};
 
 /// Paths in one request for attributes.
 const PATHS_PER_CALL: usize = 1000;
+/// How long a takeover waits for absent chunkservers, when they have a job's only specification.
+const REBOOT: Duration = Duration::from_secs(5 * 60);
 
 /// What a job's directory turns out to hold.
 enum Found {
@@ -67,11 +71,19 @@ impl DfsStore {
             Ok(None) => match self.resume(ticket.clone(), records).await {
                 Ok(job) => return Ok(Found::Running(job)),
                 Err(error) if ends_term(&error) => return Err(error),
+                Err(Error::Unreadable { .. }) if self.expects_a_chunkserver().await? => {
+                    return Err(Error::Busy { reason: format!("{id} waits for a chunkserver to return") });
+                }
                 Err(error) => self.give_up(&ticket, &error).await?,
             },
             Err(error) => self.give_up(&ticket, &error).await?,
         };
         Ok(Found::Ended(Box::new(Summary { request: ticket.request, report })))
+    }
+
+    async fn expects_a_chunkserver(&self) -> Result<bool> {
+        let servers = self.client.master().call(&GetOverview).await?.chunkservers;
+        Ok(servers.iter().any(|server| !server.alive && server.silent_for < REBOOT))
     }
 
     /// Fails a job of which only the ticket is known.
