@@ -67,6 +67,9 @@ fn nothing_outside_the_target_is_changed_through_a_link() {
         assert!(cluster.fails(&["sync", "--delete", &source, target]).contains("link `"));
     }
     cluster.shell(&format!("ln -s ../outside c/surplus; dfs sync --delete '{source}' c; diff -r src c")).ok();
+    cluster.shell("mkdir c/inner; echo kept > c/inner/only; ln -s ../c/inner src/inward").ok();
+    assert!(cluster.fails(&["sync", "--delete", &source, "c"]).contains("overlap"));
+    assert_eq!(cluster.shell("cat c/inner/only").ok(), "kept\n");
     let precious = format!("file://{}/outside/precious", cluster.dir().display());
     assert!(cluster.fails(&["-moveFromLocal", "-f", "outside/precious", &precious]).contains("use mv"));
     assert_eq!(cluster.shell("ls outside; cat outside/precious").ok(), "precious\nkept");

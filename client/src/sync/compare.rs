@@ -67,6 +67,9 @@ impl Mirror {
         let (sources, targets) =
             future::try_join(tree(&self.from, Some(top)), tree(&self.to, to.find(target, true).await?))
                 .await?;
+        if matches!((&self.from, &self.to), (End::Local, End::Local)) {
+            local::refuse_links_into(target, &sources)?;
+        }
 
         let mut unmatched: HashMap<&DfsPath, &Entry> =
             targets.iter().map(|entry| (&entry.path, entry)).collect();

@@ -5,9 +5,10 @@ use std::fs::File;
 use std::iter::successors;
 use std::path::Path;
 
+use proto::namespace::Entry;
 use proto::{DfsPath, Error, Result, blocking};
 
-use super::Difference;
+use super::{Difference, overlap};
 use crate::storage::local::AtPath;
 
 /// Local listings follow symbolic links, but a sync must change nothing outside `target`. It may remove a link itself.
@@ -27,6 +28,16 @@ pub fn refuse_links(difference: &Difference) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// A source that leads into the target through a link would be overwritten or deleted as it is copied.
+pub fn refuse_links_into(target: &DfsPath, sources: &[Entry]) -> Result<()> {
+    let Ok(inside) = Path::new(target.as_str()).canonicalize() else { return Ok(()) };
+    let leads_inside = |link: &&DfsPath| {
+        is_link(link) && Path::new(link.as_str()).canonicalize().is_ok_and(|real| real.starts_with(&inside))
+    };
+    let link = sources.iter().map(|entry| &entry.path).find(leads_inside);
+    link.map_or(Ok(()), |link| Err(overlap::refusal(link, target)))
 }
 
 /// Listings leave out a link to nothing, as when a disk is not mounted. Its earlier copy may be the last one.
