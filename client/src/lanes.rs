@@ -24,6 +24,9 @@ pub trait Errand: Sized + Send + 'static {
 
     /// Errands in one request.
     const MOST: usize;
+    /// Whether errands that queued up behind a failed request fail with it, as they should where another server
+    /// can be tried.
+    const SHARES_FAILURE: bool = true;
 
     /// The file bytes that it moves.
     fn bytes(&self) -> u64 {
@@ -57,7 +60,7 @@ impl<E: Errand> Lanes<E> {
     pub async fn run(self: &Arc<Self>, errand: E) -> Result<E::Reply> {
         let (reply, answer) = oneshot::channel();
         if self.enqueue((errand, reply)) {
-            tokio::spawn(self.clone().drive());
+            tokio::spawn(Lane(Some(self.clone())).drive());
         }
         answer.await.map_err(|_| cut_short())?
     }
@@ -88,12 +91,11 @@ impl<E: Errand> Lanes<E> {
         Some(taken).filter(|taken| !taken.is_empty())
     }
 
-    async fn drive(self: Arc<Self>) {
+    async fn empty(&self) {
         let mut failure = None;
         while let Some(taken) = self.dequeue() {
             let (errands, replies): (Vec<_>, Vec<_>) = taken.into_iter().unzip();
-            // What queued up behind a failed request shares its fate, and need not wait to find that out.
-            let outcome = match failure.take() {
+            let outcome = match failure.take().filter(|_| E::SHARES_FAILURE) {
                 Some(error) => Err(error),
                 None => {
                     E::send(&self.route, errands).await.inspect_err(|error| failure = Some(error.clone()))
@@ -106,5 +108,69 @@ impl<E: Errand> Lanes<E> {
                 Err(error) => replies.into_iter().for_each(|to| drop(to.send(Err(error.clone())))),
             }
         }
+    }
+}
+
+/// A busy lane, until its queue is empty.
+struct Lane<E: Errand>(Option<Arc<Lanes<E>>>);
+
+impl<E: Errand> Lane<E> {
+    async fn drive(mut self) {
+        if let Some(lanes) = &self.0 {
+            lanes.empty().await;
+        }
+        self.0 = None;
+    }
+}
+
+impl<E: Errand> Drop for Lane<E> {
+    /// A client may outlive the runtime that ran its lane. What waits then fails, and later errands start afresh.
+    fn drop(&mut self) {
+        if let Some(lanes) = &self.0 {
+            let mut queue = lanes.queue.lock();
+            queue.busy_lanes -= 1;
+            queue.waiting.clear();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use futures_util::future::join_all;
+    use tokio::runtime::{Builder, Runtime};
+
+    use super::*;
+
+    /// Is answered with the number of errands that shared its request.
+    struct Count;
+
+    impl Errand for Count {
+        type Route = ();
+        type Reply = usize;
+
+        const MOST: usize = 3;
+
+        async fn send((): &(), errands: Vec<Self>) -> Result<Vec<Result<usize>>> {
+            Ok(vec![Ok(errands.len()); errands.len()])
+        }
+    }
+
+    fn runtime() -> Runtime {
+        Builder::new_current_thread().build().unwrap()
+    }
+
+    #[test]
+    fn errands_that_wait_together_leave_together() {
+        let lanes = Lanes::new(());
+        let shared = runtime().block_on(join_all((0..4).map(|_| lanes.run(Count))));
+        assert_eq!(shared, [Ok(3), Ok(3), Ok(3), Ok(1)]);
+    }
+
+    #[test]
+    fn a_lane_is_free_again_once_its_runtime_has_gone() {
+        let lanes = Lanes::new(());
+        assert!(runtime().block_on(async { lanes.run(Count).now_or_never() }).is_none());
+        assert_eq!(runtime().block_on(lanes.run(Count)), Ok(1));
     }
 }

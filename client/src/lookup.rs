@@ -18,6 +18,7 @@ impl Errand for StatOf {
     type Reply = Status;
 
     const MOST: usize = MAX_LOOKUPS;
+    const SHARES_FAILURE: bool = false;
 
     async fn send(master: &Leader, lookups: Vec<Self>) -> Result<Vec<Result<Status>>> {
         master.call(&Stat(lookups.into_iter().map(|lookup| lookup.0).collect())).await
@@ -29,6 +30,7 @@ impl Errand for EntryOf {
     type Reply = Entry;
 
     const MOST: usize = MAX_LOOKUPS;
+    const SHARES_FAILURE: bool = false;
 
     async fn send(master: &Leader, lookups: Vec<Self>) -> Result<Vec<Result<Entry>>> {
         let mut entries = Vec::new();
