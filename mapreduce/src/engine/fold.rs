@@ -31,8 +31,8 @@ const LEAST_GAIN: u64 = 5;
 /// Keys at which the first review is due. Each later one is [`GROWTH`] times further on.
 const FIRST_REVIEW: usize = 1 << 13;
 /// What a review asks for. Among evenly drawn keys the gain grows with the table, so a table that passes
-/// will be worth its cost by the next.
-const LEAST_EARLY_GAIN: u64 = LEAST_GAIN * GROWTH as u64;
+/// will be worth its cost two reviews on.
+const LEAST_EARLY_GAIN: u64 = LEAST_GAIN * (GROWTH * GROWTH) as u64;
 /// How many times as many records as it took in then bypass it, before it is tried again.
 const BYPASS_FACTOR: u64 = 8;
 

@@ -195,3 +195,15 @@ fn one_hot_key_and_keys_larger_than_memory() {
     }
     Case { keys, splits: 3, budget: 32 << 10, reducers: 2 }.check_all();
 }
+
+#[test]
+fn a_table_that_folds_nothing_is_bypassed_and_then_tried_again() {
+    // Enough distinct keys to fail the first review and outlast most of the bypass; then one key over and over.
+    let keys = (0..150_000).map(|n| if n < 70_000 { n.to_string() } else { "hot".to_owned() }).collect();
+    let case = Case { keys, splits: 1, budget: 64 << 20, reducers: 1 };
+    let join = |all: &mut Bytes, more: Bytes| all.extend(more);
+    let output = case.test().run(|_| Ok(Job::<Bytes, Bytes>::new(Identity).combine(join))).unwrap();
+    case.check_hashed(&output, |numbers| numbers.concat());
+    let shuffled = output.counters.get("Map-Reduce Framework", "Map output records");
+    assert!((71_000..80_000).contains(&shuffled), "{shuffled}");
+}
