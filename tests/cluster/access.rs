@@ -133,3 +133,26 @@ fn a_wrong_token_is_one_line_and_secrets_are_private() {
     }
     assert_eq!(cluster.shell("grep -rl qn1_ .home/local/*/logs || true").ok(), "");
 }
+
+#[test]
+fn callers_that_stall_hold_up_nobody() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    let token = bearer(cluster.profile().token.reveal());
+    let beginnings = [
+        String::new(),
+        "POST /fs/stat HTTP/1.1\r\nhost:".to_owned(),
+        format!("POST /fs/stat HTTP/1.1\r\nhost: quern\r\n{token}content-length: 9\r\n\r\nhalf"),
+    ];
+    let mut stalled = Vec::new();
+    for process in cluster.processes() {
+        for beginning in beginnings.iter().cycle().take(60) {
+            let mut socket = TcpStream::connect(&process.address).unwrap();
+            socket.write_all(beginning.as_bytes()).unwrap();
+            stalled.push(socket);
+        }
+    }
+    cluster.put("/words", "grist");
+    assert_eq!(cluster.ok(&["job", "run", "wordcount", "--input", "/words", "--output", "-"]), "grist\t1\n");
+    let gateway = cluster.process("gateway", "m1").address;
+    assert_eq!(http(&gateway, "GET", "/webhdfs/v1/words?op=OPEN&data=true", &token), (200, "grist".into()));
+}

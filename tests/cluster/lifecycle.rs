@@ -63,6 +63,18 @@ fn an_unknown_setting_is_refused_by_name_and_line() {
 }
 
 #[test]
+fn completions_and_man_pages_cover_files_and_jobs() {
+    let cluster = Cluster::none();
+    let offered = cluster.shell(
+        r#"dfs completions bash > dfs.bash
+        bash -c '. ./dfs.bash; COMP_WORDS=(dfs job re); COMP_CWORD=2; _dfs dfs re job; echo "${COMPREPLY[@]}"'"#,
+    );
+    assert_eq!(offered.ok(), "replay\n");
+    cluster.ok(&["man", "pages"]);
+    cluster.shell("grep -q incremental pages/dfs-job-run.1 && test -s pages/dfs-put.1").ok();
+}
+
+#[test]
 fn the_quick_start_counts_words() {
     let cluster = Cluster::none();
     let book = cluster.file("a book.txt", "to be or not to be\n");

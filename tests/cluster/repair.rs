@@ -209,12 +209,12 @@ async fn a_drain_waits_for_an_unfinished_write_only_if_that_has_too_few_other_co
 fn repair_keeps_to_its_rate() {
     let cluster = Cluster::start(&["--nodes", "2", "--chunk-size", "64K"]);
     for node in ["n1", "n2"] {
-        cluster.configure(node, r#"repair-rate = "256K""#);
+        cluster.configure(node, r#"repair-rate = "64K""#);
     }
     cluster.feed(&["put", "-D", "dfs.replication=1", "-", "/f"], seeded_bytes(3, 8 * CHUNK)).ok();
     // One of the two servers has half of the 512 KiB to fetch, or more. A slow machine only takes longer.
     let began = Instant::now();
     cluster.ok(&["setrep", "2", "/f"]);
     wait_until("the copies", || holders(&cluster, "/f").iter().all(|nodes| nodes.len() == 2));
-    assert!(began.elapsed() >= Duration::from_secs(1), "{:?}", began.elapsed());
+    assert!(began.elapsed() >= Duration::from_secs(3), "{:?}", began.elapsed());
 }
