@@ -11,7 +11,7 @@ from .rows import Row
 from .workspace import CACHE
 
 # Seconds. A trial is not repeated once it has run for this long: slow peers would take hours.
-PATIENCE = 20.0
+PATIENCE = 30.0
 IDLE_SECONDS = 5.0
 # Clusters delete in the background, and some never do. This is how long, and down to what, that is waited for.
 DELETION_SECONDS = 4.0
