@@ -136,7 +136,7 @@ class Hdfs(System):
 
 class Yarn(Hdfs):
     name = "Hadoop on YARN"
-    rows = tuple(row.name for row in JOBS)
+    rows = tuple(row.name for row in JOBS if row.name != "tiny")
 
     def start(self) -> None:
         super().start()
@@ -213,8 +213,6 @@ class Yarn(Hdfs):
                 arguments += {"grep": ["grep", GREP_PATTERN], "users": ["count", USER_PATTERN]}.get(
                     row.name, ["wordcount", ""]
                 )
-                if row.name == "tiny":
-                    arguments[:0] = ["-Dmapreduce.job.ubertask.enable=true", "-Dmapreduce.job.reduces=1"]
         yield Trial(
             run=lambda: self.submit("tool", tool, *arguments, *paths),
             reset=lambda: self.ask("rm", "/output"),
