@@ -7,13 +7,13 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use proto::heartbeat::{HEARTBEAT_INTERVAL, Heartbeat, HeartbeatReply};
-use proto::{Address, ChunkId, Error, Result};
+use proto::{Address, ChunkId, Error, Result, blocking};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::Reporter;
-use crate::node::{Node, blocking};
+use crate::node::Node;
 use crate::orders::Orders;
 
 /// The pause between beats starts here while a master is starting or electing, so that serving begins promptly.

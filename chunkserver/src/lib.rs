@@ -21,11 +21,11 @@ use std::time::Duration;
 use proto::chunk::Ping;
 use proto::rpc::Listener;
 use proto::units::{GIB, MIB};
-use proto::{Host, Result};
+use proto::{Host, Result, blocking};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use self::node::{Node, blocking};
+use self::node::Node;
 pub use self::reporter::Reporter;
 use self::store::{Directory, Disk, Limits, Store};
 

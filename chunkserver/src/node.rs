@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use proto::auth::{Grant, Scope};
-use proto::{Error, Host, IoContext, Result, units};
+use proto::{Error, Host, Result, blocking, units};
 use tokio::sync::{Notify, Semaphore, SemaphorePermit, mpsc};
 
 use crate::heartbeat::Reports;
@@ -58,13 +58,9 @@ impl Node {
     /// Uses the store on a thread that may wait for a disk.
     pub async fn on_disk<T: Send + 'static>(
         self: &Arc<Self>,
-        work: impl FnOnce(&Store) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
+        work: impl FnOnce(&Store) -> T + Send + 'static,
+    ) -> T {
         let node = self.clone();
         blocking(move || work(&node.store)).await
     }
-}
-
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.context("work on a disk")?
 }

@@ -72,11 +72,7 @@ impl Foreman {
             }
         }
         if !doomed.is_empty() {
-            let delete = self.node.on_disk(move |store| {
-                store.delete_for(master, &doomed);
-                Ok(())
-            });
-            drop(delete.await);
+            self.node.on_disk(move |store| store.delete_for(master, &doomed)).await;
             self.node.reports.announce(&[]);
             self.has_deleted.notify_one();
         }

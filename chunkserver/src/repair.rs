@@ -4,18 +4,15 @@
 //! for a single block, so that replicas which are damaged in different places still add up to a whole one.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
-use parking_lot::Mutex;
 use proto::chunk::Extent;
 use proto::fetch::Fetch;
 use proto::frame::{BLOCK, Frame};
-use proto::{Error, Result, Server, chain, units};
+use proto::{Error, Pace, Result, Server, blocking, chain, units};
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep_until};
 
-use crate::node::{Node, blocking};
+use crate::node::Node;
 use crate::store::SmallChunk;
 
 /// Large copies at once: enough to fetch one while another syncs.
@@ -32,10 +29,7 @@ pub struct Copy {
 pub struct Repairer {
     node: Arc<Node>,
     turns: Semaphore,
-    /// Bytes a second.
-    rate: u64,
-    /// When the bytes fetched so far are paid for.
-    paid_until: Mutex<Instant>,
+    pace: Pace,
 }
 
 /// A copy under way.
@@ -49,12 +43,7 @@ struct Copying<'a> {
 
 impl Repairer {
     pub fn new(node: Arc<Node>, rate: u64) -> Self {
-        Self {
-            node,
-            turns: Semaphore::new(LARGE_AT_ONCE),
-            rate: rate.max(1),
-            paid_until: Mutex::new(Instant::now()),
-        }
+        Self { node, turns: Semaphore::new(LARGE_AT_ONCE), pace: Pace::new(rate) }
     }
 
     pub async fn copy_large(&self, copy: Copy) {
@@ -90,17 +79,6 @@ impl Repairer {
         }
         Copying { repairer: self, copy, offset: 0, open: None }
     }
-
-    async fn pay_for(&self, bytes: u64) {
-        self.node.traffic.copied.inc_by(bytes);
-        let until = {
-            let mut paid_until = self.paid_until.lock();
-            *paid_until =
-                Instant::now().max(*paid_until) + Duration::from_secs_f64(bytes as f64 / self.rate as f64);
-            *paid_until
-        };
-        sleep_until(until).await;
-    }
 }
 
 fn complain<T>(outcome: Result<T>) -> Option<T> {
@@ -129,7 +107,8 @@ impl Copying<'_> {
                 match chain::watch(transport, &source, chain::PATIENCE, self.read(&source, end)).await {
                     Ok(frame) => {
                         self.offset += frame.len();
-                        self.repairer.pay_for(frame.len()).await;
+                        self.repairer.node.traffic.copied.inc_by(frame.len());
+                        self.repairer.pace.pay_for(frame.len()).await;
                         return Ok(Some(frame));
                     }
                     Err(error) => answers.push(format!("{}: {error}", source.node)),

@@ -11,11 +11,11 @@ use proto::chain::{self, PATIENCE};
 use proto::chunk::{MAX_CHUNK, MAX_SEGMENT, MAX_SMALL_CHUNKS, SMALL_CHUNK, WriteChunk, WriteSmall};
 use proto::frame::{Decoder, Frame, cut_short};
 use proto::rpc::Body;
-use proto::{Error, Result};
+use proto::{Error, Result, blocking};
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::timeout;
 
-use crate::node::{Node, blocking};
+use crate::node::Node;
 use crate::store::SmallChunk;
 
 /// Pieces of a few hundred KiB by which the next server may lag behind this one.
@@ -191,8 +191,7 @@ pub async fn commit_small(node: Arc<Node>, queue: SmallQueue) {
             replies
                 .into_iter()
                 .for_each(|(reply, count)| drop(reply.send(outcomes.by_ref().take(count).collect())));
-            Ok(())
         });
-        drop(commit.await);
+        commit.await;
     }
 }

@@ -174,11 +174,24 @@ impl Client {
     pub async fn batch(&self, fence: Option<LeaseId>, changes: Vec<Change>) -> Result<Vec<Outcome>> {
         let (session, chunks) = (self.session().await?, written_chunks(&changes));
         let outcomes = session.batch(fence, changes).await;
-        if outcomes.is_err() && !chunks.is_empty() {
-            // The session may last for months. Chunks that a file did take are not touched.
-            tokio::spawn(async move { drop(session.batch(None, vec![Change::Abandon { chunks }]).await) });
+        if outcomes.is_err() {
+            self.abandon(chunks);
         }
         outcomes
+    }
+
+    /// Frees, in the background, those of `chunks` that no file has taken. The session may last for months.
+    pub(crate) fn abandon(&self, chunks: Vec<ChunkId>) {
+        if chunks.is_empty() {
+            return;
+        }
+        let client = self.clone();
+        tokio::spawn(async move {
+            let session = client.0.session.lock().await.clone();
+            if let Some(session) = session {
+                drop(session.batch(None, vec![Change::Abandon { chunks }]).await);
+            }
+        });
     }
 
     /// A batch of one.

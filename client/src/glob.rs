@@ -1,14 +1,15 @@
 //! Hadoop's globs: `*`, `?`, `[a-z]`, `[^a]` or `[!a]`, `{a,b/c}`, and `\` to escape.
 //!
-//! Braces are multiplied out first, as they may hold slashes. The rest is matched one name at a time, so
-//! only directories on the way are listed. Wildcards match names that start with a dot too.
+//! A pattern is matched one name at a time, so only directories on the way are listed, and only from the letters
+//! that a name must start with. Braces that hold slashes are multiplied out first. Wildcards match names that start
+//! with a dot too.
 
 use futures_util::{StreamExt, TryStreamExt, future, stream};
 use proto::namespace::Entry;
-use proto::{DfsPath, Error, Result};
+use proto::{DfsPath, Error, PathFault, Result};
 use regex::Regex;
 
-use crate::{Listing, Storage};
+use crate::{Storage, if_present};
 
 /// Patterns that one set of braces may stand for: every hour of ten years.
 const MAX_ALTERNATIVES: usize = 100_000;
@@ -17,9 +18,11 @@ const MAX_EXPANDED_BYTES: usize = 64 << 20;
 /// Lookups in flight at once.
 const LOOKUPS: usize = 32;
 
+const SPECIAL: [char; 5] = ['*', '?', '[', '{', '\\'];
+
 /// Whether `text` holds anything that a glob treats specially.
 pub fn is_pattern(text: &str) -> bool {
-    text.contains(['*', '?', '[', '{', '\\'])
+    text.contains(SPECIAL)
 }
 
 /// A glob for a single name.
@@ -30,7 +33,10 @@ impl NamePattern {
         let alternatives = multiply_out(pattern)?;
         let alternatives: Vec<_> = alternatives.iter().map(|glob| translate(glob)).collect::<Result<_>>()?;
         let regex = Regex::new(&format!("(?s)^(?:{})$", alternatives.join("|")));
-        regex.map(Self).map_err(|_| bad(pattern, "it has a bad character range"))
+        regex.map(Self).map_err(|error| match error {
+            regex::Error::CompiledTooBig(_) => bad(pattern, "it has too many alternatives"),
+            _ => bad(pattern, "it has a bad character range"),
+        })
     }
 
     pub fn matches(&self, name: &str) -> bool {
@@ -45,7 +51,11 @@ pub(crate) async fn find<S: Storage + ?Sized>(
     pattern: &str,
     with_extents: bool,
 ) -> Result<Vec<Entry>> {
-    let searches = multiply_out(pattern)?.into_iter().map(|glob| descend(storage, base, glob, with_extents));
+    let mut globs = multiply_out(pattern)?;
+    if pattern.split('/').all(|name| multiply_out(name).is_ok()) {
+        globs = vec![pattern.to_owned()];
+    }
+    let searches = globs.into_iter().map(|glob| descend(storage, base, glob, with_extents));
     let mut found: Vec<Entry> = stream::iter(searches).buffer_unordered(LOOKUPS).try_concat().await?;
     found.sort_unstable_by(|a, b| a.path.cmp(&b.path));
     found.dedup_by(|a, b| a.path == b.path);
@@ -61,31 +71,52 @@ async fn descend<S: Storage + ?Sized>(
     let mut paths = vec![if glob.starts_with('/') { DfsPath::root() } else { base.clone() }];
     let names: Vec<&str> = glob.split('/').filter(|name| !name.is_empty()).collect();
     for (depth, name) in names.iter().enumerate() {
-        if !is_pattern(name) {
-            paths = paths.iter().map(|path| path.join(name)).collect::<Result<_>>()?;
+        let choices = multiply_out(name)?;
+        if !choices.iter().any(|choice| is_pattern(choice)) {
+            let joined = paths.iter().flat_map(|path| choices.iter().map(|choice| path.join(choice)));
+            paths = joined.collect::<Result<_>>()?;
             continue;
         }
         let (pattern, last) = (NamePattern::new(name)?, depth + 1 == names.len());
-        let listings = paths.into_iter().map(|dir| children(storage, dir, &pattern, with_extents && last));
+        let prefix = &name[..name.find(SPECIAL).unwrap_or(0)];
+        let listings =
+            paths.into_iter().map(|dir| children(storage, dir, prefix, &pattern, with_extents && last));
         let matched: Vec<Entry> = stream::iter(listings).buffer_unordered(LOOKUPS).try_concat().await?;
         if last {
             return Ok(matched);
         }
         paths = matched.into_iter().filter(|entry| entry.status.is_dir()).map(|entry| entry.path).collect();
     }
+    look_up(storage, paths, with_extents).await
+}
+
+/// Those of `paths` that exist.
+async fn look_up<S: Storage + ?Sized>(
+    storage: &S,
+    paths: Vec<DfsPath>,
+    with_extents: bool,
+) -> Result<Vec<Entry>> {
     let lookups = paths.into_iter().map(|path| async move { storage.find(&path, with_extents).await });
     stream::iter(lookups).buffer_unordered(LOOKUPS).try_filter_map(future::ok).try_collect().await
 }
 
+/// What matches in `dir`. Every match starts with `prefix`.
 async fn children<S: Storage + ?Sized>(
     storage: &S,
     dir: DfsPath,
+    prefix: &str,
     pattern: &NamePattern,
     with_extents: bool,
 ) -> Result<Vec<Entry>> {
     let wanted = |entry: &Entry| future::ready(entry.path != dir && pattern.matches(entry.path.name()));
-    let listed = storage.list(&dir, Listing { recursive: false, with_extents }).try_filter(wanted);
-    Ok(crate::if_present(listed.try_collect().await)?.unwrap_or_default())
+    let list = |with_extents| storage.list_prefixed(&dir, prefix, with_extents).try_filter(wanted);
+    match list(with_extents).try_collect().await {
+        // Extents are listed only to one who may read every file, but only those that match should count.
+        Err(error) if with_extents && error.path_fault() == Some(PathFault::PermissionDenied) => {
+            look_up(storage, list(false).map_ok(|entry| entry.path).try_collect().await?, true).await
+        }
+        listed => Ok(if_present(listed)?.unwrap_or_default()),
+    }
 }
 
 /// The brace-free patterns that `pattern` stands for.

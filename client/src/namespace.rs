@@ -23,9 +23,13 @@ impl Client {
 
     /// A directory in name order, or its tree depth first, fetched a page at a time. A file lists as itself.
     pub fn list(&self, path: &DfsPath, listing: Listing) -> Entries {
+        self.list_after(path, None, listing)
+    }
+
+    pub(crate) fn list_after(&self, path: &DfsPath, after: Option<DfsPath>, listing: Listing) -> Entries {
         let (client, path) = (self.clone(), path.clone());
         let Listing { recursive, with_extents } = listing;
-        let first = List { path, recursive, with_extents, after: None, limit: MAX_PAGE };
+        let first = List { path, recursive, with_extents, after, limit: MAX_PAGE };
         let pages = stream::try_unfold((client, Some(first)), |(client, request)| async move {
             let Some(request) = request else { return Ok::<_, Error>(None) };
             let page = client.master().call(&request).await?;

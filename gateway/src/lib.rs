@@ -1,6 +1,6 @@
 //! Quern over plain HTTP: WebHDFS for Hadoop's clients, a dashboard for people, and metrics for monitors.
 //!
-//! A gateway keeps nothing on disk and acts only with the token of its caller, so any number may run and
+//! A gateway keeps nothing on disk and acts only with the rights of its caller, so any number may run and
 //! any of them may answer any request.
 
 mod callers;
@@ -42,6 +42,7 @@ impl Default for Config {
 /// What every handler shares.
 struct Gateway {
     host: Host,
+    own: Client,
     callers: Callers,
     peers: Peers,
     uploads: Uploads,
@@ -55,6 +56,7 @@ pub async fn serve(host: Host, listener: Listener, config: Config) -> Result<()>
         callers: Callers::new(host.clone(), own.clone()),
         peers: Peers::new(host.server.clone(), own.clone()),
         uploads: Uploads::new(config.max_uploads),
+        own: own.clone(),
         host: host.clone(),
     });
     let routes = Router::from(host.routes(host.server.node.clone()).call(peers::identify))

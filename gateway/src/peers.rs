@@ -1,13 +1,14 @@
 //! The cluster's other gateways, so that a transfer can be sent to the machine that holds the data.
 //!
-//! Each gateway records its address, under its node's name, as an attribute of one directory in the DFS.
-//! Entries are never removed: a gateway is asked who it is before anyone is sent there. Both the list and
+//! Each gateway records its address in the DFS, as the name of an empty directory, `gateways/NODE/ADDRESS`.
+//! Entries outlive their gateways: a gateway is asked who it is before anyone is sent there. Both the list and
 //! the answers are remembered briefly, and nothing is asked while no one is being redirected.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use client::Client;
+use client::{Client, Listing};
+use futures_util::TryStreamExt;
 use parking_lot::Mutex;
 use proto::auth::Claims;
 use proto::namespace::{Change, Properties, SYSTEM_DIR};
@@ -52,11 +53,11 @@ impl Peers {
     }
 
     async fn record_address(&self) -> Result<()> {
-        let path = directory()?;
-        let (name, value) = (self.own.node.to_string(), Some(self.own.address.to_string().into()));
+        let node = directory()?.join(&self.own.node)?;
+        let path = node.join(self.own.address.as_str())?;
         let changes = vec![
-            Change::MakeDir { path: path.clone(), properties: Properties::default(), parents: true },
-            Change::SetAttribute { path, name, value },
+            Change::Remove { path: node, recursive: true, to_trash: false, missing_ok: true },
+            Change::MakeDir { path, properties: Properties::default(), parents: true },
         ];
         self.client.batch(None, changes).await.map(drop)
     }
@@ -90,11 +91,10 @@ impl Peers {
     }
 
     async fn fetch(&self) -> Result<HashMap<NodeName, Address>> {
-        let attributes = self.client.attributes(&directory()?).await?;
-        attributes
-            .into_iter()
-            .map(|(node, address)| Ok((node.into(), String::from_utf8_lossy(&address).parse()?)))
-            .collect()
+        let top = directory()?;
+        let entries: Vec<_> = self.client.list(&top, Listing::TREE).try_collect().await?;
+        let gateways = entries.iter().filter_map(|entry| entry.path.below(&top)?.rsplit_once('/'));
+        gateways.map(|(node, address)| Ok((node.into(), address.parse()?))).collect()
     }
 
     async fn is_alive(&self, node: NodeName, address: &Address) -> bool {

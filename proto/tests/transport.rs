@@ -6,12 +6,20 @@ use std::time::Duration;
 
 use proto::auth::{Claims, Rank, Secret, TokenFault};
 use proto::rpc::{Leader, Listener, Transport};
-use proto::{Address, Error, Host, Join, Server, call};
+use proto::{Address, Error, Host, Join, Server, call, download};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
 struct WhoAnswers;
 call!(WhoAnswers => Address, "/who", User);
+
+#[derive(Serialize, Deserialize)]
+struct WhoAnswersInTime;
+call!(WhoAnswersInTime => Address, "/who", User, Duration::from_millis(50));
+
+#[derive(Serialize, Deserialize)]
+struct NameInTime;
+download!(NameInTime, "/who", User, Duration::from_millis(50));
 
 #[derive(Clone)]
 enum Manner {
@@ -47,6 +55,17 @@ async fn a_call_finds_the_leader_past_a_silent_master_and_a_follower() {
     let group = Leader::new(caller(&secret, Rank::User), known);
     assert_eq!(group.call(&WhoAnswers).await.as_ref(), Ok(&leader));
     assert_eq!(group.addresses()[0], leader);
+}
+
+#[tokio::test]
+async fn a_server_that_never_answers_times_out_alone_or_in_a_group() {
+    let secret = Secret::generate().unwrap();
+    let (silent, caller) = (start(&secret, Manner::Hangs), caller(&secret, Rank::User));
+    let late = Some(Error::TimedOut { address: silent.clone(), seconds: 0 });
+    assert_eq!(caller.call(&silent, &WhoAnswersInTime).await.err(), late);
+    assert_eq!(caller.download(&silent, &NameInTime).await.err(), late);
+    let group = Leader::new(caller, vec![silent]).with_patience(Duration::from_millis(200));
+    assert_eq!(group.call(&WhoAnswersInTime).await.err(), late);
 }
 
 #[tokio::test]

@@ -132,6 +132,28 @@ $ dfs -mkdir -x /a
 }
 
 #[test]
+fn a_glob_finds_all_its_matches_whatever_lies_beside_them() {
+    replay(
+        &Cluster::start(&["--nodes", "1"]),
+        r"
+$ dfs mkdir -p /g/x/y; dfs touchz /g/{.a,..a,a,aa,ab,ab1,abé,ac,b,é,éa,x/y/z,x/w}
+$ dfs ls -C '/g/ab*' '/g/é*' '/g/..*' '/g/.a*' '/g/b/*' | xargs
+ls: `/g/b/*': No such file or directory
+/g/ab /g/ab1 /g/abé /g/é /g/éa /g/..a /g/.a
+[1]
+$ dfs ls -C '/g/a{b?,c}' '/g/{b,none,x}/{w,v}' '/g/{x/y/?,b}' | xargs
+/g/ab1 /g/abé /g/ac /g/x/w /g/b /g/x/y/z
+$ echo open | dfs put - /p/a.txt; echo closed | dfs put - /p/a.key; dfs chmod 600 /p/a.key
+$ DFS_TOKEN=$(dfs admin user add ann) dfs cat '/p/*.txt'
+open
+$ DFS_TOKEN=$(dfs admin user add ann) dfs cat '/p/*.key'
+cat: `/p/a.key': Permission denied
+[1]
+",
+    );
+}
+
+#[test]
 fn with_no_cluster_the_error_says_how_to_get_one() {
     let error = Cluster::none().fails(&["ls", "/"]);
     assert!(error.contains("dfs up") && error.lines().count() == 1, "{error}");

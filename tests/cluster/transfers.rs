@@ -4,7 +4,10 @@ use std::fs;
 use std::io::Write;
 use std::os::unix::fs::symlink;
 use std::process::Stdio;
+use std::sync::Arc;
 
+use client::transfer::{Options, Plan, upload};
+use client::{LocalStorage, Storage};
 use tests::{Cluster, seeded_bytes, wait_until};
 
 #[test]
@@ -102,6 +105,26 @@ fn a_put_that_fails_or_is_stopped_changes_nothing() {
     put.kill().unwrap();
     put.wait().unwrap();
     assert_eq!(cluster.cat("/file"), b"old");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_failed_upload_frees_its_finished_files_while_its_client_lives_on() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    let client = cluster.client();
+    // So large that, one at a time, it is finished before the next begins.
+    cluster.file("tree/a", vec![0; 32 << 20]);
+    let vanishing = cluster.file("tree/b", "b");
+    let tree = LocalStorage.resolve(cluster.dir().join("tree").to_str().unwrap()).await.unwrap();
+    let pairs = vec![(LocalStorage.lookup(&tree, true).await.unwrap(), "/tree".parse().unwrap())];
+    let plan = Plan::new(&LocalStorage, &client, pairs, false).await.unwrap();
+    fs::remove_file(vanishing).unwrap();
+
+    let options = Options { parallel: 1, ..Options::default() };
+    assert!(upload(Arc::new(LocalStorage), &client, plan.steps, &options).await.unwrap_err().is_not_found());
+    assert_eq!(options.meter.bytes(), 32 << 20);
+    let chunks = cluster.process("chunkserver", "n1").dir.join("chunks");
+    let is_data = |file: fs::DirEntry| file.path().extension().is_some_and(|kind| kind == "data");
+    wait_until("the chunk to be freed", || !fs::read_dir(&chunks).unwrap().flatten().any(is_data));
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::net::{Shutdown, TcpStream};
 use std::process::Child;
 
 use serde_json::{Value, json};
-use tests::{Cluster, seeded_bytes, wait_until};
+use tests::{Cluster, seeded_bytes, wait_for, wait_until};
 
 struct Gateway {
     cluster: Cluster,
@@ -272,6 +272,12 @@ fn a_read_is_sent_to_a_live_gateway_on_a_replicas_node() {
     gateway.create("/file", b"near");
     let node = gateway.cluster.home().join("local/n2");
     let serve = ["serve", "--roles", "gateway", "--dir", node.to_str().unwrap()];
+    // A cluster has as many gateways as machines.
+    for name in (0..33).map(|number| format!("g{number}")) {
+        let _earlier = Served(gateway.cluster.command(&serve).args(["--node", &name]).spawn().unwrap());
+        let entry = format!("/.quern/gateways/{name}");
+        wait_until("a gateway to be listed", || gateway.cluster.run(&["test", "-e", &entry]).code == Some(0));
+    }
     let second = Served(gateway.cluster.command(&serve).spawn().unwrap());
     let stays =
         || http("GET", &gateway.url("/file?op=OPEN"), b"").header("location").contains(&gateway.address);
@@ -279,4 +285,21 @@ fn a_read_is_sent_to_a_live_gateway_on_a_replicas_node() {
     assert_eq!(gateway.read("/file", ""), b"near");
     drop(second);
     wait_until("the dead gateway to be passed over", || (0..30).all(|_| stays()));
+}
+
+#[test]
+fn a_download_outlasts_the_token_that_began_it() {
+    let mut gateway = Gateway::start();
+    // Far more than sockets hold, so that most chunks are fetched late.
+    let bytes = seeded_bytes(9, 20 << 20);
+    gateway.cluster.feed(&["put", "-l", "-", "/large"], &bytes).ok();
+    let download = wait_for("a download to begin in time", || {
+        gateway.token = gateway.cluster.ok(&["admin", "user", "add", "ann", "--expires", "1s"]).trim().into();
+        let download = begin("GET", &gateway.url("/large?op=OPEN&data=true"), "", 0);
+        let mut status = [0; 12];
+        download.peek(&mut status).unwrap();
+        status.ends_with(b"200").then_some(download)
+    });
+    wait_until("the token to expire", || gateway.call("GET", "/large?op=GETFILESTATUS", b"").status == 403);
+    assert!(finish(download).body == bytes);
 }

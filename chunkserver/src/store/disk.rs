@@ -1,14 +1,14 @@
 //! What the store needs of a disk, and a directory that provides it.
 
 use std::fs::{self, File, OpenOptions, TryLockError};
-use std::io::{self, IoSlice, IoSliceMut};
+use std::io::{self, IoSlice};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use proto::{Error, Result, durable};
-use rustix::io::{ReadWriteFlags, preadv2, pwritev, retry_on_intr};
+use rustix::io::{pwritev, retry_on_intr};
 
 /// A flat set of files. Nothing is durable until it is synced: neither bytes nor names.
 pub trait Disk: Send + Sync {
@@ -159,7 +159,6 @@ impl DiskFile for File {
     }
 
     fn read_cached(&self, buffer: &mut [u8], offset: u64) -> bool {
-        let wanted = buffer.len();
-        preadv2(self, &mut [IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT) == Ok(wanted)
+        proto::read_cached(self, buffer, offset) == buffer.len()
     }
 }

@@ -8,6 +8,7 @@ mod users;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use client::Storage;
 use proto::admin::{AcceptMetadata, Mode, RemoveMaster};
 use proto::namespace::{Change, Quota};
 use proto::{NodeName, Result, units};
@@ -84,7 +85,7 @@ pub async fn run(command: Command, cluster: &Cluster) -> Result<ExitCode> {
         Command::Rebalance { wait } => servers::rebalance(master, wait).await?,
         Command::Quota { path, names, space } => {
             let quota = Quota { names, bytes: space };
-            client.apply(Change::SetQuota { path: client.home()?.join(&path)?, quota }).await?;
+            client.apply(Change::SetQuota { path: client.resolve(&path).await?, quota }).await?;
         }
         Command::Backup { file } => metadata::backup(master, &file).await?,
         Command::AcceptMetadata => master.call(&AcceptMetadata).await?,

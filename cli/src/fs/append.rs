@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use client::transfer::unless_interrupted;
 use client::{ByteStream, Client};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use proto::{DfsPath, Error, Result};
+use proto::{DfsPath, Result};
 use tokio::time::{Instant, timeout_at};
 
 use super::args::Args;
@@ -43,7 +44,7 @@ pub async fn append(shell: &Shell<'_>, args: &Args) -> Done {
             false => append_bytes(client, &path, stream::iter(sources).flatten().boxed()).await,
         }
     };
-    let appended = interruption()?.run_until_cancelled(work).await.unwrap_or(Err(Error::Interrupted));
+    let appended = unless_interrupted(&interruption()?, work).await;
     Ok(shell.check(&origin, appended).map(drop)?)
 }
 

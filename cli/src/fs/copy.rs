@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::{fs, io};
 
-use client::transfer::{self, Options, Plan, Preserve};
+use client::transfer::{self, Options, Plan, Preserve, unless_interrupted};
 use client::{LocalStorage, Storage};
 use proto::namespace::{Change, Existing, Kind};
 use proto::{DfsPath, Error, IoContext, PathFault, Result};
@@ -216,8 +216,7 @@ async fn copy(
         let (origin, to) = (&sources[0].origin, target.origin.storage());
         let pairs = sources.iter().map(|source| Ok((source.entry.clone(), target.place_of(source)?)));
         let (pairs, from) = (pairs.collect::<Result<_>>()?, origin.storage());
-        let plan = options.cancel.run_until_cancelled(Plan::new(&*from, &*to, pairs, overwrite)).await;
-        let plan = plan.unwrap_or(Err(Error::Interrupted))?;
+        let plan = unless_interrupted(&options.cancel, Plan::new(&*from, &*to, pairs, overwrite)).await?;
         let total = plan.bytes();
         plan.refused.into_iter().try_for_each(|error| shell.report(target.origin.reword(error)))?;
         copied.extend(plan.steps.iter().map(|step| step.source.path.clone()));

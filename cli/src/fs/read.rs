@@ -6,12 +6,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use client::checksum::{self, DEFAULT_BLOCK};
+use client::transfer::unless_interrupted;
 use client::{ByteStream, Listing, LocalStorage, Storage};
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use proto::units::KIB;
-use proto::{Error, IoContext, PathFault, Result};
+use proto::{IoContext, PathFault, Result};
 
 use super::args::Args;
+use super::progress::interruption;
 use super::shell::{Done, Item, Shell};
 use crate::output::{STDOUT, note};
 
@@ -137,10 +139,7 @@ pub async fn getmerge(shell: &Shell<'_>, args: &Args) -> Done {
         }
         merged.finish().await
     };
-    Ok(super::progress::interruption()?
-        .run_until_cancelled(merge)
-        .await
-        .unwrap_or(Err(Error::Interrupted))?)
+    Ok(unless_interrupted(&interruption()?, merge).await?)
 }
 
 pub async fn checksum(shell: &Shell<'_>, args: &Args) -> Done {

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use client::sync::{Difference, End, Mirror};
-use client::transfer::{Meter, Options, Preserve};
+use client::transfer::{Meter, Options, Preserve, unless_interrupted};
 use client::{WebHdfs, split_uri};
 use proto::auth::Token;
 use proto::units::parse_size;
@@ -76,14 +76,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
     let mirror = Mirror { options: Options { cancel: interruption()?, ..mirror.options }, ..mirror };
     let source = mirror.from.storage().resolve(&args.source).await?;
     let target = mirror.to.storage().resolve(&args.target).await?;
-    let compare = async || {
-        mirror
-            .options
-            .cancel
-            .run_until_cancelled(mirror.compare(&source, &target))
-            .await
-            .ok_or(Error::Interrupted)?
-    };
+    let compare = || unless_interrupted(&mirror.options.cancel, mirror.compare(&source, &target));
     let mut difference = compare().await?;
     let totals = Totals {
         copied: difference.files.len(),

@@ -14,10 +14,12 @@ use futures_util::stream::FuturesUnordered;
 use proto::chunk::Located;
 use proto::frame::{BLOCK, MAX_FRAME};
 use proto::master::{Locate, ReportDamage};
+use proto::rpc::within;
 use proto::{Error, Result, Server, units};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::local::LocalFile;
+use super::rank::rank;
 use super::retry::Retry;
 use super::source::{Read, Source};
 use crate::Client;
@@ -113,11 +115,7 @@ impl ExtentReader {
         let (client, extent) = (self.client.clone(), self.located.extent);
         let read = &Read { client: &client, extent, range, wanted, is_worth_opening: self.is_worth_opening };
         let attempt = |server: Arc<Server>, source| async move {
-            let late =
-                || Error::TimedOut { address: server.address.clone(), seconds: FRAME_TIMEOUT.as_secs() };
-            let outcome = timeout(FRAME_TIMEOUT, read.first_bytes(&server, source))
-                .await
-                .unwrap_or_else(|_| Err(late()));
+            let outcome = within(FRAME_TIMEOUT, &server.address, read.first_bytes(&server, source)).await;
             (server, outcome)
         };
 
@@ -159,13 +157,8 @@ impl ExtentReader {
         self.located.replicas.insert(0, server);
     }
 
-    /// Nearest first, and otherwise at random to spread the load; but those that gave trouble last.
     fn rank_replicas(&mut self) {
-        let (slow, node, rack) = (self.client.data().slow.list(), self.client.node(), self.client.rack());
-        fastrand::shuffle(&mut self.located.replicas);
-        self.located.replicas.sort_by_key(|server| {
-            (slow.contains(&server.node), node != Some(&server.node), rack != Some(&server.rack))
-        });
+        rank(&self.client, self.located.extent.chunk, &mut self.located.replicas);
     }
 
     async fn relocate(&mut self) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Reading a replica's file directly, through a descriptor from the chunkserver on this machine.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, IoSliceMut, Write};
 use std::mem::MaybeUninit;
@@ -11,12 +12,11 @@ use std::os::unix::net::{SocketAddr, UnixStream};
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use proto::chunk::{Extent, OpenLocal};
 use proto::frame::{BLOCK, Frame, Sums};
-use proto::{Buffer, IoContext, Result, Server, rpc};
-use rustix::io::{ReadWriteFlags, preadv2};
+use proto::{Buffer, IoContext, Result, Server, blocking, rpc};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
-use tokio::task::spawn_blocking;
 
 use crate::Client;
 
@@ -31,9 +31,12 @@ pub struct LocalFile {
     pub server: Arc<Server>,
 }
 
+/// Whether each IP address that has been asked about is one of this machine's.
+static OWN_ADDRESSES: Mutex<BTreeMap<IpAddr, bool>> = Mutex::new(BTreeMap::new());
+
 /// A client on a node reads only that node's files, even where several nodes share a machine.
 pub fn is_here(client: &Client, server: &Server) -> bool {
-    let is_ours = |ip: IpAddr| UdpSocket::bind((ip, 0)).is_ok();
+    let is_ours = |ip| *OWN_ADDRESSES.lock().entry(ip).or_insert_with(|| UdpSocket::bind((ip, 0)).is_ok());
     match client.node() {
         Some(node) => *node == server.node,
         None => server.address.is_loopback() || server.address.host().parse().is_ok_and(is_ours),
@@ -46,7 +49,7 @@ impl LocalFile {
         let Some(replica) = client.transport().call(&server.address, &OpenLocal(extent)).await? else {
             return Ok(None);
         };
-        let file = spawn_blocking(move || receive(&replica.socket, &extent)).await.context("a local read")?;
+        let file = blocking(move || receive(&replica.socket, &extent)).await;
         Ok(file.ok().map(|file| Arc::new(Self { file, sums: replica.sums, server: server.clone() })))
     }
 
@@ -72,15 +75,13 @@ impl LocalFile {
         if !self.read_cached(&mut buffer[..length], blocks.start) {
             let local = self.clone();
             let read = move || local.file.read_exact_at(&mut buffer[..length], blocks.start).map(|()| buffer);
-            buffer = spawn_blocking(read).await.context("a local read")?.context("a local read")?;
+            buffer = blocking(read).await.context("a local read")?;
         }
         Frame::cut(&self.sums, blocks.start, buffer.freeze(length), range)
     }
 
-    /// Never waits for the disk, so it can run on the runtime's own thread.
     fn read_cached(&self, buffer: &mut [u8], offset: u64) -> bool {
-        let wanted = buffer.len();
-        preadv2(&self.file, &mut [IoSliceMut::new(buffer)], offset, ReadWriteFlags::NOWAIT) == Ok(wanted)
+        proto::read_cached(&self.file, buffer, offset) == buffer.len()
     }
 }
 

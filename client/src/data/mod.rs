@@ -16,6 +16,7 @@ mod allocator;
 mod extent;
 mod local;
 mod pipeline;
+mod rank;
 mod reader;
 mod records;
 mod retry;

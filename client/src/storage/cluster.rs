@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, future};
 use proto::namespace::{Change, Content, Entry, Existing, Outcome, Properties};
 use proto::{DfsPath, Error, LeaseId, Result};
 
@@ -52,6 +53,20 @@ impl Storage for Client {
 
     fn list(&self, path: &DfsPath, listing: Listing) -> Entries {
         Client::list(self, path, listing)
+    }
+
+    fn list_prefixed(&self, dir: &DfsPath, prefix: &str, with_extents: bool) -> Entries {
+        // A listing starts after a name, so it takes a shorter one to include the prefix itself.
+        let shorter = &prefix[..prefix.floor_char_boundary(prefix.len().saturating_sub(1))];
+        let after = dir.join(shorter).ok().filter(|after| after.parent().as_ref() == Some(dir));
+        let prefix = prefix.to_owned();
+        let is_not_past = move |entry: &Entry| {
+            let name = entry.path.name();
+            future::ok(name.starts_with(&prefix) || name < prefix.as_str())
+        };
+        self.list_after(dir, after, Listing { recursive: false, with_extents })
+            .try_take_while(is_not_past)
+            .boxed()
     }
 
     fn read(&self, file: &StoredFile, range: Range<u64>) -> ByteStream {

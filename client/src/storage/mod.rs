@@ -84,6 +84,11 @@ pub trait Storage: Send + Sync + 'static {
     /// A directory in name order, or its tree depth first, without the directory itself. A file lists as itself.
     fn list(&self, path: &DfsPath, listing: Listing) -> Entries;
 
+    /// A directory's children whose names start with `prefix`, and perhaps others.
+    fn list_prefixed(&self, dir: &DfsPath, _prefix: &str, with_extents: bool) -> Entries {
+        self.list(dir, Listing { recursive: false, with_extents })
+    }
+
     /// The part of `range` that lies within `file`.
     fn read(&self, file: &StoredFile, range: Range<u64>) -> ByteStream;
 

@@ -18,7 +18,7 @@ use proto::units::MIB;
 use proto::{DfsPath, Error, Result};
 
 pub use self::compare::Difference;
-use crate::transfer::{self, Options, Preserve, Step, run_all};
+use crate::transfer::{self, Options, Preserve, Step, run_all, unless_interrupted};
 use crate::{Client, LocalStorage, Storage, WebHdfs};
 
 /// Small files are copied and marked as done in groups of up to this many files or bytes.
@@ -205,12 +205,7 @@ impl Mirror {
 
     async fn change(&self, changes: Vec<Change>) -> Result<()> {
         for batch in changes.chunks(MAX_CHANGES) {
-            let storage = self.to.storage();
-            self.options
-                .cancel
-                .run_until_cancelled(storage.batch(None, batch.to_vec()))
-                .await
-                .ok_or(Error::Interrupted)??;
+            unless_interrupted(&self.options.cancel, self.to.storage().batch(None, batch.to_vec())).await?;
         }
         Ok(())
     }

@@ -10,15 +10,13 @@ mod upload;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use proto::namespace::{Properties, Status};
 use proto::units::MIB;
-use proto::{Error, Result};
+use proto::{Error, Pace, Result};
 use tokio::task::JoinSet;
-use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 pub use self::download::download;
@@ -58,13 +56,6 @@ pub struct Meter {
     pace: Option<Pace>,
 }
 
-#[derive(Debug)]
-struct Pace {
-    bytes_per_second: u64,
-    /// When the bytes admitted so far will have been paid for.
-    paid_until: parking_lot::Mutex<Instant>,
-}
-
 impl Default for Options {
     fn default() -> Self {
         Self {
@@ -95,13 +86,12 @@ impl Preserve {
 
 impl Meter {
     pub fn limited(bytes_per_second: u64) -> Self {
-        let pace = Pace { bytes_per_second: bytes_per_second.max(1), paid_until: Instant::now().into() };
-        Self { bytes: AtomicU64::new(0), pace: Some(pace) }
+        Self { bytes: AtomicU64::new(0), pace: Some(Pace::new(bytes_per_second)) }
     }
 
     /// The limit, in bytes per second.
     pub fn rate(&self) -> Option<u64> {
-        self.pace.as_ref().map(|pace| pace.bytes_per_second)
+        self.pace.as_ref().map(Pace::bytes_per_second)
     }
 
     pub fn bytes(&self) -> u64 {
@@ -109,17 +99,19 @@ impl Meter {
     }
 
     pub(crate) async fn pass(&self, bytes: usize) {
-        if let Some(Pace { bytes_per_second, paid_until }) = &self.pace {
-            let cost = Duration::from_secs_f64(bytes as f64 / *bytes_per_second as f64);
-            let turn = {
-                let mut paid_until = paid_until.lock();
-                *paid_until = Instant::now().max(*paid_until) + cost;
-                *paid_until
-            };
-            tokio::time::sleep_until(turn).await;
+        if let Some(pace) = &self.pace {
+            pace.pay_for(bytes as u64).await;
         }
         self.bytes.fetch_add(bytes as u64, Ordering::Relaxed);
     }
+}
+
+/// Runs `work`, unless `cancel` stops it first.
+pub async fn unless_interrupted<T>(
+    cancel: &CancellationToken,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T> {
+    cancel.run_until_cancelled(work).await.unwrap_or(Err(Error::Interrupted))
 }
 
 /// Runs jobs, each given with the bytes that it moves, in the memory of a few large files.

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
+use parking_lot::Mutex;
+use proto::chunk::Written;
 use proto::master::MAX_CHANGES;
 use proto::namespace::{Change, Content, Existing, Properties};
-use proto::{DfsPath, Error, Result};
+use proto::{DfsPath, Result};
 
-use super::{Options, Step, run_all};
-use crate::storage::DRAFT_PREFIX;
+use super::{Options, Step, run_all, unless_interrupted};
+use crate::storage::draft_name;
 use crate::{ByteStream, Client, Storage};
 
 /// Carries out `steps`, whose sources are in `from`. Missing parents are made.
@@ -21,13 +23,21 @@ pub async fn upload(
     steps: Vec<Step>,
     options: &Options,
 ) -> Result<()> {
+    let stored = Arc::new(Mutex::new(Vec::new()));
     let jobs = steps.iter().filter(|step| !step.source.status.is_dir()).map(|step| {
-        let (bytes, client, options) =
-            (from.read_all(step.source.clone().into()), client.clone(), options.clone());
-        (step.source.status.length, async move { store(&client, bytes, &options).await })
+        let (bytes, client, options, stored) =
+            (from.read_all(step.source.clone().into()), client.clone(), options.clone(), stored.clone());
+        (step.source.status.length, async move {
+            let written = store(&client, bytes, &options).await?;
+            stored.lock().extend(written.iter().map(|written| written.chunk));
+            Ok(written.into_iter().map(Content::Written).collect())
+        })
     });
-    let contents = run_all(options, jobs).await?;
-    publish(client, &steps, contents, options).await
+    let outcome = async { publish(client, &steps, run_all(options, jobs).await?, options).await }.await;
+    if outcome.is_err() {
+        client.abandon(std::mem::take(&mut stored.lock()));
+    }
+    outcome
 }
 
 /// Writes `bytes` as the file `path`, which appears once it is whole.
@@ -38,11 +48,8 @@ pub async fn upload_stream(
     existing: Existing,
     options: &Options,
 ) -> Result<()> {
-    let content = options
-        .cancel
-        .run_until_cancelled(store(client, bytes, options))
-        .await
-        .ok_or(Error::Interrupted)??;
+    let written = unless_interrupted(&options.cancel, store(client, bytes, options)).await?;
+    let content = written.into_iter().map(Content::Written).collect();
     let properties = Properties { replication: options.replication, ..Properties::default() };
     client.apply(Change::Create { path, content, properties, existing, parents: true }).await
 }
@@ -55,13 +62,13 @@ pub async fn copy_within(client: &Client, steps: Vec<Step>, options: &Options) -
     publish(client, &steps, files.map(shared).collect(), options).await
 }
 
-async fn store(client: &Client, mut bytes: ByteStream, options: &Options) -> Result<Vec<Content>> {
+async fn store(client: &Client, mut bytes: ByteStream, options: &Options) -> Result<Vec<Written>> {
     let mut writer = client.writer(options.replication);
     while let Some(piece) = bytes.try_next().await? {
         options.meter.pass(piece.len()).await;
         writer.write(piece).await?;
     }
-    Ok(writer.finish().await?.into_iter().map(Content::Written).collect())
+    writer.finish().await
 }
 
 /// `contents` has one item for each file among `steps`.
@@ -79,7 +86,7 @@ async fn publish(
     }
 
     // Too many names for one batch: build the tree under a name that jobs skip, and rename it.
-    let staging = top.target.join(&format!("../{DRAFT_PREFIX}{}", client.session().await?.id()))?;
+    let staging = top.target.join("..")?.join(&draft_name())?;
     let staged = |target: &DfsPath| staging.join(target.below(&top.target).unwrap_or_default());
     let mut changes = changes(steps, contents, options, staged)?;
     changes.insert(0, Change::MakeScratchDir { path: staging.clone() });

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{FutureExt, StreamExt, stream};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, LOCATION};
@@ -14,7 +14,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use proto::auth::Token;
-use proto::rpc::{Body, root_cause};
+use proto::rpc::{Body, broken, root_cause, within};
 use proto::{Address, DfsPath, Error, PathFault, Result, tls};
 use rustls::{ClientConfig, RootCertStore};
 use serde::de::DeserializeOwned;
@@ -170,12 +170,7 @@ impl Http {
 }
 
 pub async fn patiently<T>(address: &Address, step: impl Future<Output = T>) -> Result<T> {
-    let late = |_| Error::TimedOut { address: address.clone(), seconds: PATIENCE.as_secs() };
-    tokio::time::timeout(PATIENCE, step).await.map_err(late)
-}
-
-fn broken(address: &Address, error: &(dyn std::error::Error + 'static)) -> Error {
-    Error::Disconnected { address: address.clone(), cause: root_cause(error) }
+    within(PATIENCE, address, step.map(Ok)).await
 }
 
 /// Trusts the system's authorities, or those in `SSL_CERT_FILE`.

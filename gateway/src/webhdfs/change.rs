@@ -1,11 +1,11 @@
 //! Operations that change the namespace. Several answer `false`, and no error, where HDFS does.
 
-use client::Listing;
+use client::{Listing, if_present};
 use futures_util::TryStreamExt;
 use proto::namespace::{Change, Existing, Properties};
 use proto::{DfsPath, PathFault};
 
-use super::exception::{Class, present};
+use super::exception::Class;
 use super::{Call, Result, boolean, empty, params};
 
 const DEFAULT_MODE: u16 = 0o755;
@@ -35,11 +35,11 @@ impl Call<'_> {
     }
 
     async fn move_like_mv(&self, mut destination: DfsPath) -> Result<bool> {
-        if present(self.client.stat(&destination).await)?.is_some_and(|status| status.is_dir()) {
+        if if_present(self.client.stat(&destination).await)?.is_some_and(|status| status.is_dir()) {
             destination = destination.join(self.path.name())?;
         }
         if destination == self.path {
-            return Ok(!self.path.is_root() && present(self.client.stat(&self.path).await)?.is_some());
+            return Ok(!self.path.is_root() && if_present(self.client.stat(&self.path).await)?.is_some());
         }
         use PathFault::{Exists, IntoItself, IsRoot, NotFound};
         match self.client.rename(&self.path, &destination, Existing::Refuse).await {
@@ -60,12 +60,12 @@ impl Call<'_> {
         }
         let remove =
             Change::Remove { path: self.path.clone(), recursive, to_trash: false, missing_ok: false };
-        boolean(present(self.client.apply(remove).await)?.is_some())
+        boolean(if_present(self.client.apply(remove).await)?.is_some())
     }
 
     pub(super) async fn set_replication(&self) -> Result {
         let replication = self.replication()?.or(Some(self.client.defaults().await?.replication));
-        let is_file = present(self.client.stat(&self.path).await)?.is_some_and(|status| !status.is_dir());
+        let is_file = if_present(self.client.stat(&self.path).await)?.is_some_and(|status| !status.is_dir());
         if is_file {
             self.set(Properties { replication, ..Properties::default() }).await?;
         }

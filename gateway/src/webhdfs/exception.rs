@@ -103,11 +103,3 @@ impl IntoResponse for Exception {
         (self.class.status(), Json(json!({ "RemoteException": fields }))).into_response()
     }
 }
-
-/// `None` if nothing is at the path, also when that is because it leads through a file.
-pub(super) fn present<T>(found: proto::Result<T>) -> proto::Result<Option<T>> {
-    match found {
-        Err(Error::Path { fault: PathFault::NotFound | PathFault::NotDirectory, .. }) => Ok(None),
-        found => found.map(Some),
-    }
-}

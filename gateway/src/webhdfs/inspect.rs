@@ -3,7 +3,7 @@
 use axum::body::Body;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
-use client::Listing;
+use client::{Listing, if_present};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use proto::master::List;
 use proto::namespace::{Entry, Status, Summary};
@@ -11,7 +11,7 @@ use proto::{DfsPath, PathFault};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::exception::{Class, Exception, present};
+use super::exception::{Class, Exception};
 use super::{Call, Result, empty, params, reply};
 
 /// Entries in a page of `LISTSTATUS_BATCH`, as on HDFS, and in each piece of a streamed `LISTSTATUS`.
@@ -65,7 +65,8 @@ impl<'a> FileStatus<'a> {
 
 impl Call<'_> {
     pub(super) async fn status(&self) -> Result<Status> {
-        present(self.client.stat(&self.path).await)?.ok_or_else(|| PathFault::NotFound.at(&self.path).into())
+        if_present(self.client.stat(&self.path).await)?
+            .ok_or_else(|| PathFault::NotFound.at(&self.path).into())
     }
 
     pub(super) async fn file_status(&self) -> Result {
@@ -81,7 +82,7 @@ impl Call<'_> {
     /// Streams the answer, so that a directory of any size is listed in constant memory.
     pub(super) async fn list(&self) -> Result {
         let mut entries = self.client.list(&self.path, Listing::CHILDREN);
-        let first = present(entries.try_next().await)?.ok_or_else(|| self.nothing_to_list())?;
+        let first = if_present(entries.try_next().await)?.ok_or_else(|| self.nothing_to_list())?;
         let (path, chunk_size) = (self.path.clone(), self.client.defaults().await?.chunk_size);
         let rest = if first.is_some() { entries } else { stream::empty().boxed() };
         let items = stream::iter(first.map(Ok)).chain(rest).enumerate().ready_chunks(PAGE).map(move |page| {
@@ -106,7 +107,8 @@ impl Call<'_> {
             after,
             limit: PAGE as u32,
         };
-        let page = present(self.client.master().call(&list).await)?.ok_or_else(|| self.nothing_to_list())?;
+        let page =
+            if_present(self.client.master().call(&list).await)?.ok_or_else(|| self.nothing_to_list())?;
         let chunk_size = self.client.defaults().await?.chunk_size;
         let statuses: Vec<_> =
             page.entries.iter().map(|entry| FileStatus::listed(entry, &self.path, chunk_size)).collect();

@@ -10,13 +10,13 @@ use axum::http::StatusCode;
 use axum::http::header::{CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
 use axum::response::{IntoResponse, Redirect};
 use client::data::FileWriter;
-use client::{StoredFile, checksum};
+use client::{ByteStream, StoredFile, checksum, if_present};
 use proto::PathFault;
 use proto::chunk::Located;
 use proto::namespace::{Change, Content, Existing, Properties};
 use serde_json::json;
 
-use super::exception::{Class, present};
+use super::exception::Class;
 use super::locations::overlapping;
 use super::upload::Upload;
 use super::{Call, PREFIX, Result, empty, reply};
@@ -40,8 +40,7 @@ impl Call<'_> {
             (CONTENT_TYPE, "application/octet-stream".to_owned()),
             (CONTENT_LENGTH, (range.end - range.start).to_string()),
         ];
-        Ok((headers, Body::from_stream(self.client.reader(file.extents).range(range).into_stream()))
-            .into_response())
+        Ok((headers, Body::from_stream(self.bytes_of(file, range))).into_response())
     }
 
     /// Reads the whole file, since HDFS's checksum is not the one that is stored.
@@ -50,11 +49,15 @@ impl Call<'_> {
         if self.is_first_step()? {
             return self.redirect(file.extents.first()).await;
         }
-        let bytes = self.client.reader(file.extents).range(0..file.length).into_stream();
-        let sum = checksum::of(bytes, checksum::DEFAULT_BLOCK).await?;
+        let sum = checksum::of(self.bytes_of(file, 0..u64::MAX), checksum::DEFAULT_BLOCK).await?;
         // HDFS sends its whole buffer, which is four bytes longer than the checksum.
         let (algorithm, length, bytes) = (sum.algorithm(), sum.to_bytes().len(), sum.to_hex() + "00000000");
         reply(json!({ "FileChecksum": { "algorithm": algorithm, "bytes": bytes, "length": length } }))
+    }
+
+    /// The caller's grants open the bytes. Its token may expire before the last of them, as a dashboard's ticket does.
+    fn bytes_of(&self, file: StoredFile, range: Range<u64>) -> ByteStream {
+        self.gateway.own.reader(file.extents).range(range).into_stream()
     }
 
     pub(super) async fn create(&self, upload: &mut Upload) -> Result {
@@ -67,7 +70,7 @@ impl Call<'_> {
             return self.redirect(None).await;
         }
         // The master decides in the end. Looking now spares the caller an upload that cannot succeed.
-        if let Some(status) = present(self.client.stat(&self.path).await)? {
+        if let Some(status) = if_present(self.client.stat(&self.path).await)? {
             if status.is_dir() {
                 return Err(Class::FileAlreadyExists
                     .with(format_args!("{} already exists as a directory", self.path)));
@@ -112,7 +115,7 @@ impl Call<'_> {
     }
 
     pub(super) async fn stored_file(&self) -> Result<StoredFile> {
-        match present(self.client.entry(&self.path).await)? {
+        match if_present(self.client.entry(&self.path).await)? {
             None => Err(Class::FileNotFound.with(format_args!("File {} not found.", self.path))),
             Some(entry) if entry.status.is_dir() => Err(PathFault::IsDirectory.at(&self.path).into()),
             Some(entry) => Ok(entry.into()),

@@ -30,19 +30,21 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 pub struct Listener {
     socket: std::net::TcpListener,
     tls: Option<TlsAcceptor>,
+    max_connections: usize,
+    header_timeout: Duration,
 }
 
 impl Listener {
     /// Plain HTTP, for loopback.
     pub fn new(socket: std::net::TcpListener) -> Self {
-        Self { socket, tls: None }
+        Self { socket, tls: None, max_connections: MAX_CONNECTIONS, header_timeout: HEADER_TIMEOUT }
     }
 
     /// TLS, if the host's cluster has an authority.
     pub fn for_host(socket: std::net::TcpListener, host: &Host) -> Result<Self> {
         let config =
             host.secret.authority().map(|authority| authority.server_config(host.server.address.host()));
-        Ok(Self { socket, tls: config.transpose()?.map(|config| Arc::new(config).into()) })
+        Ok(Self { tls: config.transpose()?.map(|config| Arc::new(config).into()), ..Self::new(socket) })
     }
 
     /// Answers requests until `shutdown` is cancelled.
@@ -57,9 +59,9 @@ impl Listener {
         let socket = TcpListener::from_std(self.socket).context("the listening socket")?;
         let service = TowerToHyperService::new(router.with_state(()));
         let mut http = http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT).auto_date_header(false);
+        http.timer(TokioTimer::new()).header_read_timeout(self.header_timeout).auto_date_header(false);
         let open = GracefulShutdown::new();
-        let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+        let room = Arc::new(Semaphore::new(self.max_connections));
 
         while let Some(accepted) = shutdown.run_until_cancelled(socket.accept()).await {
             let stream = match accepted.and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream)) {
@@ -71,13 +73,13 @@ impl Listener {
                 }
             };
             let Ok(place) = room.clone().try_acquire_owned() else {
-                tracing::warn!(limit = MAX_CONNECTIONS, "too many connections; closing a new one");
+                tracing::warn!(limit = self.max_connections, "too many connections; closing a new one");
                 continue;
             };
             let (tls, http, service, open) =
                 (self.tls.clone(), http.clone(), service.clone(), open.watcher());
             tokio::spawn(async move {
-                if let Some(stream) = shake_hands(stream, tls).await
+                if let Some(stream) = shake_hands(stream, tls, self.header_timeout).await
                     && let Err(error) = open.watch(http.serve_connection(TokioIo::new(stream), service)).await
                 {
                     tracing::debug!(%error, "a connection ended early");
@@ -96,9 +98,62 @@ impl Listener {
 async fn shake_hands(
     stream: TcpStream,
     tls: Option<TlsAcceptor>,
+    timeout: Duration,
 ) -> Option<Either<TcpStream, Box<TlsStream<TcpStream>>>> {
     let Some(tls) = tls else { return Some(Either::Left(stream)) };
-    let secured = tokio::time::timeout(HEADER_TIMEOUT, tls.accept(stream)).await.ok()?;
+    let secured = tokio::time::timeout(timeout, tls.accept(stream)).await.ok()?;
     let secured = secured.inspect_err(|error| tracing::debug!(%error, "a TLS handshake failed")).ok()?;
     Some(Either::Right(Box::new(secured)))
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+    use crate::auth::Secret;
+    use crate::rpc::Transport;
+    use crate::{Error, Join, Server};
+
+    fn start(
+        secret: Secret,
+        max_connections: usize,
+        header_timeout: Duration,
+    ) -> (Transport, crate::Address) {
+        let socket = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let server =
+            Server { node: "n1".into(), rack: "r1".into(), address: socket.local_addr().unwrap().into() };
+        let host = Host::new(server, "unused".into(), secret, Vec::new()).unwrap();
+        let listener =
+            Listener { max_connections, header_timeout, ..Listener::for_host(socket, &host).unwrap() };
+        let caller = (host.transport.clone(), host.server.address.clone());
+        tokio::spawn(async move { listener.serve(host.routes(()), &host.shutdown).await });
+        caller
+    }
+
+    /// Fails a test that would otherwise hang.
+    async fn eventually<T>(event: impl Future<Output = T>) -> T {
+        tokio::time::timeout(Duration::from_secs(20), event).await.unwrap()
+    }
+
+    #[tokio::test]
+    async fn a_caller_past_the_limit_is_turned_away_until_another_leaves() {
+        let (transport, address) = start(Secret::generate().unwrap(), 1, HEADER_TIMEOUT);
+        let first = TcpStream::connect(address.as_str()).await.unwrap();
+        let refusal = eventually(transport.call(&address, &Join)).await.err();
+        assert!(matches!(refusal, Some(Error::Disconnected { .. })), "{refusal:?}");
+        drop(first);
+        eventually(async { while transport.call(&address, &Join).await.is_err() {} }).await;
+    }
+
+    #[tokio::test]
+    async fn a_caller_that_stalls_in_its_handshake_or_its_headers_is_dropped() {
+        let (plain, secure) = (Secret::generate().unwrap(), Secret::generate_with_tls().unwrap());
+        for (secret, sent) in [(plain.clone(), ""), (plain, "POST /join HTTP/1.1\r\nHo"), (secure, "")] {
+            let (_, address) = start(secret, 1, Duration::from_millis(50));
+            let mut stalled = TcpStream::connect(address.as_str()).await.unwrap();
+            stalled.write_all(sent.as_bytes()).await.unwrap();
+            eventually(stalled.read_to_end(&mut Vec::new())).await.unwrap();
+        }
+    }
 }

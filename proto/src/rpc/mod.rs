@@ -19,7 +19,7 @@ use serde::de::DeserializeOwned;
 pub use self::leader::Leader;
 pub use self::listener::Listener;
 pub use self::routes::{Routes, status_of};
-pub use self::transport::{Incoming, Transport};
+pub use self::transport::{Incoming, Transport, broken, within};
 use crate::auth::Rank;
 use crate::{Error, Result};
 

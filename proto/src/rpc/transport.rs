@@ -160,7 +160,8 @@ impl Incoming {
     }
 }
 
-fn broken(address: &Address, error: &(dyn std::error::Error + 'static)) -> Error {
+/// The error for a connection that failed part-way.
+pub fn broken(address: &Address, error: &(dyn std::error::Error + 'static)) -> Error {
     Error::Disconnected { address: address.clone(), cause: root_cause(error) }
 }
 
@@ -171,7 +172,8 @@ fn bearer(token: &Token) -> Result<HeaderValue> {
     Ok(value)
 }
 
-async fn within<T>(
+/// Gives `peer` until `timeout` to finish an exchange.
+pub async fn within<T>(
     timeout: Duration,
     peer: &Address,
     exchange: impl Future<Output = Result<T>>,

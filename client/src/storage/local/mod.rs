@@ -5,7 +5,7 @@ mod draft;
 mod owners;
 mod read;
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, Metadata};
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
@@ -82,8 +82,7 @@ impl Storage for LocalStorage {
     }
 
     fn read_all(&self, file: StoredFile) -> ByteStream {
-        let path = file.path.clone();
-        read::to_end(file.path.to_string(), file.length, move || File::open(path.as_str()))
+        read::whole(file)
     }
 
     async fn batch(&self, _: Option<LeaseId>, changes: Vec<Change>) -> Result<Vec<Outcome>> {
