@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io::Read;
 
-use proto::{Error, PathFault, Result};
+use proto::{DfsPath, Error, PathFault, Result};
 
 use crate::Storage;
 use crate::glob::is_pattern;
@@ -51,15 +51,35 @@ pub fn refuse_stream(path: &str) -> Result<()> {
 }
 
 /// A job may replace the very directory that it reads. One further up is a slip that would destroy the input.
-pub fn refuse_below(inputs: &[String], overwritten: &str) -> Result<()> {
-    let is_lost = |input: &&String| {
-        let name = input.strip_prefix(overwritten).and_then(|rest| rest.strip_prefix('/'));
-        name.is_some_and(|name| name != "*" && !name.starts_with("part"))
+pub async fn refuse_below(
+    storage: &dyn Storage,
+    is_local: bool,
+    input: &str,
+    overwritten: &DfsPath,
+) -> Result<()> {
+    let is_all_of_it = |(dir, glob)| dir == overwritten.as_str() && ["*", "part*", "part-*"].contains(&glob);
+    if input.rsplit_once('/').is_some_and(is_all_of_it) {
+        return Ok(());
+    }
+    // A local path may lead into the output through a link, or lie in it and be a link to somewhere else.
+    let spellings = |path: &DfsPath| {
+        let real = is_local.then(|| std::fs::canonicalize(path.as_str()).ok()?.to_str()?.parse().ok());
+        [Some(path.clone()), real.flatten()].into_iter().flatten()
     };
-    inputs.iter().find(is_lost).map_or(Ok(()), |input| {
-        Err(Error::invalid(
+    let doomed: Vec<_> = spellings(overwritten).collect();
+    let is_doomed =
+        |path: DfsPath| doomed.iter().any(|dir| path.below(dir).is_some_and(|rest| !rest.is_empty()));
+    match storage
+        .expand(input, false)
+        .await?
+        .entries
+        .iter()
+        .find(|entry| spellings(&entry.path).any(is_doomed))
+    {
+        Some(lost) => Err(Error::invalid(
             format!("output {overwritten}"),
-            format!("overwriting it would delete the input {input}"),
-        ))
-    })
+            format!("overwriting it would delete the input {}", lost.path),
+        )),
+        None => Ok(()),
+    }
 }

@@ -103,24 +103,7 @@ impl Jobs {
         job.check()?;
         Policy::from_settings(&job.settings)?;
         let slots = self.slots().await?;
-        let mut inputs = Vec::new();
-        for input in &job.inputs {
-            let pattern = input::absolute_pattern(self.storage(), input).await?;
-            if self.master.locator().cluster().is_none() {
-                input::refuse_stream(&pattern)?;
-            }
-            inputs.push(pattern);
-        }
-        let output = match &job.output {
-            Output::Directory { path, overwrite } => Output::Directory {
-                path: self.storage.resolve(path).await?.to_string(),
-                overwrite: *overwrite,
-            },
-            Output::Scratch => Output::Scratch,
-        };
-        if let Output::Directory { path, overwrite: true } = &output {
-            input::refuse_below(&inputs, path)?;
-        }
+        let (inputs, output) = self.resolve_paths(job).await?;
 
         let mut shipment = Shipment::new(self.master.locator().cluster());
         let spec = async {
@@ -248,6 +231,27 @@ impl Jobs {
     /// Any call to the active mr-master.
     pub async fn call<C: Call>(&self, call: &C) -> Result<C::Reply> {
         self.master.call(call, PATIENCE).await
+    }
+
+    /// The job's inputs and output as absolute paths, once it is clear that they are safe to use.
+    async fn resolve_paths(&self, job: &Job) -> Result<(Vec<String>, Output)> {
+        let is_local = self.master.locator().cluster().is_none();
+        let mut inputs = Vec::new();
+        for input in &job.inputs {
+            let pattern = input::absolute_pattern(self.storage(), input).await?;
+            if is_local {
+                input::refuse_stream(&pattern)?;
+            }
+            inputs.push(pattern);
+        }
+        let &Output::Directory { ref path, overwrite } = &job.output else {
+            return Ok((inputs, Output::Scratch));
+        };
+        let path = self.storage.resolve(path).await?;
+        for input in inputs.iter().filter(|_| overwrite) {
+            input::refuse_below(self.storage(), is_local, input, &path).await?;
+        }
+        Ok((inputs, Output::Directory { path: path.to_string(), overwrite }))
     }
 
     async fn slots(&self) -> Result<u32> {

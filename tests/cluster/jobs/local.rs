@@ -67,7 +67,15 @@ fn overwriting_never_takes_the_input_with_it() {
     let place = Cluster::none();
     place.file("data/raw/a", "a\n");
     let sort = |paths: &str| place.run(&words(&format!("job run sort --local --overwrite {paths}")));
-    for paths in ["--input data/raw --output data", "--input data/*/a --output ."] {
+    place.file("data/partners/a", "a\n");
+    place.shell("ln -s data/raw link").ok();
+    for paths in [
+        "--input data/raw --output data",
+        "--input data/*/a --output .",
+        "--input data/partners --output data",
+        "--input d*/raw --output data",
+        "--input link --output data",
+    ] {
         assert!(sort(paths).failed().contains("would delete the input"));
     }
     for input in ["data/raw", "data/r", "data/r/part-*"] {
