@@ -111,14 +111,14 @@ fn program(settings: &Settings) -> Result<Box<dyn Program>> {
     }
 }
 
-async fn drive(client: &Client, links: &str, ranks: &str) -> Result<()> {
+/// Keeps each round's pages in the directory `rounds`.
+async fn drive(client: &Client, links: &str, rounds: &str, ranks: &str) -> Result<()> {
     let (jobs, binary) = (Jobs::new(client), Executable::Binary(std::env::current_exe()?));
     let step = |step: &str, input: &str, output: &str| {
         let mut job = jobs::Job::new(binary.clone(), [input], output);
         job.settings.set(STEP, step);
         job
     };
-    let rounds = format!("{}.rounds", ranks.trim_end_matches('/'));
     let mut pages = links.to_owned();
     for round in 1..=MAX_ROUNDS {
         let next = format!("{rounds}/{round}");
@@ -131,21 +131,30 @@ async fn drive(client: &Client, links: &str, ranks: &str) -> Result<()> {
         }
     }
     jobs.run(&step("ranking", &pages, ranks)).await?;
-    client.remove_all(&client.resolve(&rounds).await?).await?;
     Ok(())
 }
 
-fn main() -> Result<ExitCode> {
-    if mapreduce::is_task() {
-        return Ok(mapreduce::raw::serve(program));
-    }
+async fn rank() -> Result<()> {
     let [_, links, ranks] = &std::env::args().collect::<Vec<_>>()[..] else {
         return Err("usage: pagerank LINKS RANKS".into());
     };
-    tokio::runtime::Runtime::new()?.block_on(async {
-        let client = Client::discover(None)?;
-        let outcome = drive(&client, links, ranks).await;
-        client.close().await;
-        outcome.map(|()| ExitCode::SUCCESS)
-    })
+    let client = Client::discover(None)?;
+    let rounds =
+        client.resolve(&format!("{}.rounds-{}", ranks.trim_end_matches('/'), std::process::id())).await?;
+    let outcome = drive(&client, links, rounds.as_str(), ranks).await;
+    let removed = client.remove_all(&rounds).await;
+    client.close().await;
+    outcome?;
+    Ok(removed?)
+}
+
+fn main() -> ExitCode {
+    if mapreduce::is_task() {
+        return mapreduce::raw::serve(program);
+    }
+    let outcome =
+        tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| runtime.block_on(rank()));
+    outcome
+        .inspect_err(|error| eprintln!("pagerank: {error}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

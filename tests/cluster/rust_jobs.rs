@@ -85,5 +85,7 @@ fn pagerank_chains_jobs_until_the_ranks_settle() {
     for (line, (page, rank)) in ranks.lines().zip([("c\t", c), ("b\t", b), ("a\t", a)]) {
         assert!((line.strip_prefix(page).unwrap().parse::<f64>().unwrap() - rank).abs() < 1e-9, "{ranks}");
     }
-    cluster.fails(&["ls", "/ranks.rounds"]);
+    let again = Run::of(cluster.program(example("pagerank")).args(["/links", "/ranks"]), b"").failed();
+    assert!(again.ends_with("pagerank: `/ranks': File exists\n"), "{again}");
+    assert_eq!(cluster.ok(&["ls", "-C", "-d", "/ranks*"]), "/ranks\n");
 }
