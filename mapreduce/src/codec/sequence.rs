@@ -12,11 +12,12 @@
 use std::io::{self, Read, Write};
 
 use super::{Codec, Encoder, binary, stock_class};
-use crate::input::MAX_RECORD_BYTES;
 
 const MAGIC: &[u8] = b"SEQ\x06";
 const SYNC_ESCAPE: [u8; 4] = (-1_i32).to_be_bytes();
 const MARKER_BYTES: usize = 16;
+/// Bytes that one block may unpack to. Hadoop's hold about a megabyte; this bounds a task's memory.
+const MAX_UNPACKED: usize = 256 << 20;
 const TEXT_CLASS: &str = "org.apache.hadoop.io.Text";
 
 /// What a file's header says.
@@ -89,8 +90,8 @@ impl Header {
     fn unpack(&self, packed: &[u8]) -> io::Result<Vec<u8>> {
         let mut plain = Vec::new();
         let decoder = self.codec.ok_or_else(damaged)?.decoder(packed)?;
-        if decoder.take(MAX_RECORD_BYTES as u64).read_to_end(&mut plain)? == MAX_RECORD_BYTES {
-            return Err(io::Error::other(format!("a block unpacks to over {} MiB", MAX_RECORD_BYTES >> 20)));
+        if decoder.take(MAX_UNPACKED as u64).read_to_end(&mut plain)? == MAX_UNPACKED {
+            return Err(io::Error::other(format!("a block unpacks to over {} MiB", MAX_UNPACKED >> 20)));
         }
         Ok(plain)
     }
