@@ -6,10 +6,10 @@ mod cluster;
 mod connect;
 mod fs;
 mod hadoop;
+mod interrupts;
 mod job;
 mod manual;
 mod output;
-mod stream;
 mod sync;
 
 #[cfg(test)]

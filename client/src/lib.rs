@@ -24,6 +24,7 @@ pub use proto::{DfsPath, Error, Result};
 pub use self::client::Client;
 pub use self::profile::{Profile, home_dir};
 pub use self::session::Session;
+pub use self::storage::local::whoami;
 pub use self::storage::{
     ByteStream, Entries, Expansion, FileSink, Listing, LocalStorage, Storage, StoredFile, if_present,
     read_stdin, split_uri,

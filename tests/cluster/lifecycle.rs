@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use tests::{Cluster, Run, built, wait_for};
+use tests::{Cluster, Process, Run, built, wait_for};
 
 #[test]
 fn a_bad_flag_is_one_line_and_starts_nothing() {
@@ -82,4 +82,47 @@ fn the_quick_start_counts_words() {
     let run = Run::of(script.env("DFS", built("dfs")).arg(book), b"");
     assert!(run.stderr.contains("node-local"), "{}", run.stderr);
     assert!(run.ok().ends_with("be\t2\nto\t2\nnot\t1\nor\t1\n"));
+}
+
+#[test]
+fn up_sets_aside_a_login_to_another_cluster() {
+    let (other, cluster) = (Cluster::start(&["--nodes", "1"]), Cluster::none());
+    other.put("/there", "grist");
+    let address = other.process("dfs-master", "m1").address;
+    cluster.feed(&["login", &address], other.ok(&["token", "show"])).ok();
+
+    let notice = format!("no longer go to {address}");
+    let up = || cluster.run(&["up", "--nodes", "1"]).stderr;
+    assert_eq!([up(), up()].map(|said| said.contains(&notice)), [true, false]);
+    cluster.fails(&["cat", "/there"]);
+    assert_eq!(cluster.shell("DFS_HOME=$DFS_HOME/previous dfs cat /there").ok(), "grist");
+}
+
+#[test]
+fn a_server_logs_json_to_a_dated_file_and_keeps_fourteen() {
+    let cluster = Cluster::none();
+    let logs = ".home/local/n1/logs";
+    (1..=20).for_each(|day| _ = cluster.file(&format!("{logs}/chunkserver.2020-01-{day:02}.log"), ""));
+    cluster.file(&format!("{logs}/notes.txt"), "");
+    cluster.ok(&["up", "--nodes", "1"]);
+
+    let kept = cluster.shell(&format!("cd {logs}; test -e notes.txt; ls chunkserver.*")).ok();
+    assert_eq!(kept.lines().count(), 14, "{kept}");
+    let first = cluster.shell(&format!("head -n 1 {logs}/{}", kept.lines().last().unwrap())).json();
+    assert_eq!((&first["message"], &first["role"]), (&"starting".into(), &"chunkserver".into()));
+}
+
+#[test]
+fn status_from_elsewhere_tells_which_masters_answer_when_none_leads() {
+    let (cluster, elsewhere) = (Cluster::start(&["--nodes", "1", "--masters", "3"]), Cluster::none());
+    let masters = ["m1", "m2", "m3"].map(|node| cluster.process("dfs-master", node));
+    elsewhere.feed(&["login", &masters[0].address], cluster.ok(&["token", "show"])).ok();
+    elsewhere.ok(&["status"]);
+    masters[1..].iter().for_each(Process::kill);
+
+    let said = wait_for("the leader to step down", || {
+        Some(elsewhere.run(&["status"]).stderr).filter(|said| said.contains("no dfs-master leads"))
+    });
+    assert!(said.contains(&format!("{} is up", masters[0].address)), "{said}");
+    assert!(said.contains(&format!("cannot reach {}", masters[2].address)), "{said}");
 }

@@ -1,7 +1,6 @@
 //! Getting into a cluster: `dfs login`, and the tokens that people and machines do it with.
 
 use std::io::{IsTerminal, stdin};
-use std::process::Command;
 
 use client::{Client, Profile};
 use proto::auth::{Claims, Rank, SERVER_USER, Secret, Token};
@@ -11,7 +10,7 @@ use proto::{Address, Error, IoContext, Result};
 use super::node::DirArg;
 use super::serve::JOIN_TOKEN;
 use crate::connect::Cluster;
-use crate::output::{note, say};
+use crate::output::{note, say, shell_word};
 
 /// A join token fetches the cluster's keys, so one that is left in a shell history should soon be worthless.
 const JOIN_LIFETIME: Millis = 24 * 60 * 60 * 1000;
@@ -50,9 +49,28 @@ pub async fn login(args: Login) -> Result<()> {
     let token = Token::new(&text);
     let client = Client::new(args.masters, &token)?;
     client.defaults().await?;
-    Profile { masters: client.master().addresses(), token }.save(&client::home_dir()?)?;
+    switch_to(&Profile { masters: client.master().addresses(), token })?;
     note!("Logged in as {}.", client.claims().user);
     Ok(())
+}
+
+/// Points later commands at `profile`. A login to another cluster is set aside, as its token may be the only copy.
+pub fn switch_to(profile: &Profile) -> Result<()> {
+    let home = client::home_dir()?;
+    let is_elsewhere = |old: &Profile| {
+        old.token != profile.token && !old.masters.iter().any(|master| profile.masters.contains(master))
+    };
+    // Logging in must also mend a profile that cannot be read.
+    if let Some(old) = Profile::load(&home).ok().flatten().filter(is_elsewhere) {
+        let aside = home.join("previous");
+        old.save(&aside)?;
+        note!(
+            "Commands no longer go to {}. Reach that cluster with DFS_HOME={}",
+            comma_separated(&old.masters),
+            shell_word(&aside.to_string_lossy())
+        );
+    }
+    profile.save(&home)
 }
 
 pub fn token(command: TokenCommand, cluster: &Cluster) -> Result<()> {
@@ -69,14 +87,13 @@ pub fn token(command: TokenCommand, cluster: &Cluster) -> Result<()> {
             let (secret, masters) = keys_of(&dir)?;
             say!("{}", join_command(&secret, &masters))
         }
-        TokenCommand::Admin(dir) => say!("{}", administrator_token(&keys_of(&dir)?.0)?.reveal()),
+        TokenCommand::Admin(dir) => say!("{}", administrator_token(&keys_of(&dir)?.0).reveal()),
     }
 }
 
 /// A token for whoever is running this command.
-pub fn administrator_token(secret: &Secret) -> Result<Token> {
-    let id = Command::new("id").arg("-un").output().context("id")?;
-    Ok(secret.issue(&Claims::new(String::from_utf8_lossy(&id.stdout).trim(), Rank::Admin, units::now())))
+pub fn administrator_token(secret: &Secret) -> Token {
+    secret.issue(&Claims::new(&client::whoami(), Rank::Admin, units::now()))
 }
 
 fn join_token(secret: &Secret) -> Token {
@@ -86,6 +103,9 @@ fn join_token(secret: &Secret) -> Token {
 }
 
 pub fn join_command(secret: &Secret, masters: &[Address]) -> String {
-    let masters: Vec<_> = masters.iter().map(Address::as_str).collect();
-    format!("{JOIN_TOKEN}={} dfs serve --masters {}", join_token(secret).reveal(), masters.join(","))
+    format!("{JOIN_TOKEN}={} dfs serve --masters {}", join_token(secret).reveal(), comma_separated(masters))
+}
+
+fn comma_separated(masters: &[Address]) -> String {
+    masters.iter().map(Address::as_str).collect::<Vec<_>>().join(",")
 }

@@ -4,7 +4,7 @@ use client::Profile;
 use proto::auth::Secret;
 use proto::{Error, Result};
 
-use super::access::{administrator_token, join_command};
+use super::access::{administrator_token, join_command, switch_to};
 use super::node::DirArg;
 use super::roles::Role;
 use super::settings::{Settings, overlay};
@@ -35,7 +35,7 @@ pub fn run(args: Args) -> Result<()> {
     dir.save_settings(&settings)?;
     dir.mark_as_founder()?;
     dir.save_secret(&secret)?;
-    Profile { masters: masters.clone(), token: administrator_token(&secret)? }.save(&client::home_dir()?)?;
+    switch_to(&Profile { masters: masters.clone(), token: administrator_token(&secret) })?;
 
     note!("Created a cluster in {}, with you as its administrator.", dir.0.display());
     note!("Start this machine with `dfs serve`, then run this on each of the others, within a day:");

@@ -12,6 +12,7 @@ mod node;
 mod process;
 mod roles;
 mod serve;
+mod servers;
 mod settings;
 mod status;
 mod up;
@@ -38,7 +39,7 @@ pub enum Command {
     Serve(Box<serve::Args>),
     /// Save a cluster's address and your token, read from DFS_TOKEN or the standard input
     Login(access::Login),
-    /// Print tokens and certificates
+    /// Print your token, or make one that joins a machine or signs in an administrator
     #[command(subcommand)]
     Token(access::TokenCommand),
 }

@@ -1,13 +1,8 @@
-//! The five kinds of server, and how a machine's settings configure each.
+//! The five kinds of server.
 
 use std::fmt;
 
-use proto::rpc::Listener;
-use proto::{Host, Result};
 use serde::{Deserialize, Serialize};
-
-use super::node::NodeDir;
-use super::settings::Settings;
 
 /// In the order of their ports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
@@ -23,66 +18,6 @@ pub enum Role {
 impl Role {
     pub const ALL: [Self; 5] =
         [Self::DfsMaster, Self::Chunkserver, Self::MrMaster, Self::MrWorker, Self::Gateway];
-
-    pub async fn serve(
-        self,
-        host: Host,
-        listener: Listener,
-        settings: &Settings,
-        dir: &NodeDir,
-    ) -> Result<()> {
-        match self {
-            Self::DfsMaster => dfs_master::serve(host, listener, dfs_master_config(settings, dir)).await,
-
-            Self::Chunkserver => chunkserver::serve(host, listener, chunkserver_config(settings)).await,
-
-            Self::MrMaster => {
-                let config = settings.job_history.map(|jobs| mr_master::Config { history: jobs as usize });
-                mr_master::serve(host, listener, config.unwrap_or_default()).await
-            }
-
-            Self::MrWorker => {
-                let config = mr_worker::Config {
-                    slots: settings.slots,
-                    memory: settings.memory.as_ref().map(|size| size.value),
-                    scratch_limit: settings.scratch.as_ref().map(|size| size.value),
-                    isolate_users: host.secret.uses_tls(),
-                    ..Default::default()
-                };
-                mr_worker::serve(host, listener, config).await
-            }
-
-            Self::Gateway => {
-                let is_beside_chunks = settings.roles().contains(&Self::Chunkserver);
-                gateway::serve(host, listener, gateway::Config { is_beside_chunks, ..Default::default() })
-                    .await
-            }
-        }
-    }
-}
-
-fn chunkserver_config(settings: &Settings) -> chunkserver::Config {
-    let default = chunkserver::Config::default();
-    chunkserver::Config {
-        disks: settings.disks.clone().unwrap_or(default.disks),
-        reserved: settings.reserved.as_ref().map_or(default.reserved, |size| size.value),
-        capacity: settings.capacity.as_ref().map(|size| size.value),
-        repair_rate: settings.repair_rate.as_ref().map_or(default.repair_rate, |size| size.value),
-        scrub_every: settings.scrub_every.as_ref().map_or(default.scrub_every, |span| span.value),
-    }
-}
-
-fn dfs_master_config(settings: &Settings, dir: &NodeDir) -> dfs_master::Config {
-    let defaults = dfs_master::Config::default();
-    dfs_master::Config {
-        chunk_size: settings.chunk_size.as_ref().map_or(defaults.chunk_size, |size| size.value),
-        replication: settings.replication.unwrap_or(defaults.replication),
-        repair_after: settings.repair_after.as_ref().map_or(defaults.repair_after, |span| span.value),
-        trash_lifetime: settings.trash_lifetime.as_ref().map_or(defaults.trash_lifetime, |span| span.value),
-        names: settings.names.clone().unwrap_or_default(),
-        found: dir.is_founder(),
-        addresses: settings.master_addresses.clone().unwrap_or_default(),
-    }
 }
 
 impl fmt::Display for Role {

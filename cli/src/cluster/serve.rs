@@ -8,14 +8,13 @@ use proto::auth::{Secret, Token};
 use proto::rpc::{Leader, Listener, Transport};
 use proto::{Error, Host, IoContext, Join, Result, Server};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 
 use super::bulletins::Subscriber;
 use super::node::{DirArg, NodeDir};
 use super::roles::Role;
 use super::settings::{Settings, overlay};
-use super::{logging, process};
+use super::{logging, process, servers};
+use crate::interrupts::interruption;
 
 /// Not a flag, because flags show in process listings.
 pub const JOIN_TOKEN: &str = "DFS_JOIN_TOKEN";
@@ -55,19 +54,19 @@ pub async fn run(args: Args) -> Result<()> {
     };
     let masters = settings.masters.clone().unwrap_or_default();
     let machine = Host::new(server(Role::DfsMaster)?, dir.0.clone(), secret.clone(), masters)?;
-    let machine = Host { shutdown: on_stop_signal()?, ..machine };
+    let machine = Host { shutdown: interruption()?, ..machine };
     tokio::spawn(Subscriber::new(machine.clone(), dir.clone())?.run());
 
-    let (mut claims, mut servers) = (Vec::new(), Vec::new());
+    let (mut claims, mut running) = (Vec::new(), Vec::new());
     for &role in settings.roles() {
         claims.push(process::claim(&dir.role_dir(role))?);
         let host = Host { server: server(role)?, dir: dir.role_dir(role), ..machine.clone() };
         let socket = if args.spawned { inherited_socket()? } else { bind(&settings, role, &secret)? };
         let listener = Listener::for_host(socket, &host)?;
         tracing::info!(%role, address = %host.server.address, version = env!("CARGO_PKG_VERSION"), "starting");
-        servers.push(role.serve(host, listener, &settings, &dir));
+        running.push(servers::serve(role, host, listener, &settings, &dir));
     }
-    try_join_all(servers).await.inspect_err(|error| tracing::error!(%error, "stopping"))?;
+    try_join_all(running).await.inspect_err(|error| tracing::error!(%error, "stopping"))?;
     tracing::info!("stopped");
     Ok(())
 }
@@ -97,18 +96,4 @@ pub fn bind(settings: &Settings, role: Role, secret: &Secret) -> Result<TcpListe
 
 fn inherited_socket() -> Result<TcpListener> {
     std::io::stdin().as_fd().try_clone_to_owned().map(TcpListener::from).context("the inherited socket")
-}
-
-fn on_stop_signal() -> Result<CancellationToken> {
-    let mut terminate = signal(SignalKind::terminate()).context("SIGTERM")?;
-    let mut interrupt = signal(SignalKind::interrupt()).context("SIGINT")?;
-    let shutdown = CancellationToken::new();
-    let cancel = shutdown.clone().drop_guard();
-    tokio::spawn(async move {
-        tokio::select! {
-            _ = terminate.recv() => drop(cancel),
-            _ = interrupt.recv() => drop(cancel),
-        }
-    });
-    Ok(shutdown)
 }

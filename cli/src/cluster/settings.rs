@@ -41,7 +41,7 @@ pub struct Settings {
     /// Addresses, by node name, that replace the ones which the masters remember of each other.
     #[arg(skip)]
     pub master_addresses: Option<BTreeMap<NodeName, Address>>,
-    /// Write logs here, one file a day for two weeks, and not to the standard error
+    /// Write logs here, one file a day, and not to the standard error; the last 14 are kept
     #[arg(long, env = "DFS_LOG_DIR", value_name = "DIR")]
     pub log_dir: Option<PathBuf>,
     /// error, warn, info, debug or trace [default: info]

@@ -9,7 +9,7 @@ use client::jobs::Locator;
 use futures_util::future::join_all;
 use proto::admin::{AwaitReady, GetOverview, GetRole, Overview};
 use proto::job::{ListWorkers, WorkerReport};
-use proto::{Address, NodeName, Result, Server};
+use proto::{Address, Error, NodeName, Result, Server};
 use serde::Serialize;
 
 use super::local::{LocalCluster, Member, POLL};
@@ -65,6 +65,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
     let mut report = match &overview {
         _ if !members.is_empty() => local_report(&client, &members, jobs.as_ref().ok()).await?,
         Ok(overview) => remote_report(overview, jobs.as_ref().ok()),
+        Err(error) if error.is_transient() => return Err(roll_call(&client).await),
         Err(error) => return Err(error.clone()),
     };
     match (overview, jobs) {
@@ -106,7 +107,7 @@ async fn job_servers(client: &Client) -> Result<JobServers> {
 }
 
 async fn briefly<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
-    tokio::time::timeout(PATIENCE, call).await.unwrap_or(Err(proto::Error::NotLeader { leader: None }))
+    tokio::time::timeout(PATIENCE, call).await.unwrap_or(Err(Error::NotLeader { leader: None }))
 }
 
 async fn local_report(client: &Client, members: &[Member], jobs: Option<&JobServers>) -> Result<Report> {
@@ -134,6 +135,20 @@ async fn local_report(client: &Client, members: &[Member], jobs: Option<&JobServ
     let gateway = processes.iter().find(|process| process.role == Role::Gateway);
     let webhdfs = gateway.map(|gateway| format!("http://{}", gateway.address));
     Ok(Report { processes, dashboard: webhdfs.as_ref().map(|url| format!("{url}/")), webhdfs, problems })
+}
+
+/// What each known master says for itself, when none of them leads.
+async fn roll_call(client: &Client) -> Error {
+    let ask = async |address: Address| match client.transport().call(&address, &GetRole).await {
+        Ok(role) if role.joined => format!("{address} is up"),
+        Ok(_) => {
+            format!("{address} has an empty folder, and waits for the others or for `dfs admin restore`")
+        }
+        Err(error) => error.to_string(),
+    };
+    let answers = join_all(client.master().addresses().into_iter().map(ask)).await;
+    let what = "no dfs-master leads, which takes more than half of them".to_owned();
+    Error::Io { what, cause: answers.join("; "), os_code: None }
 }
 
 fn remote_report(overview: &Overview, jobs: Option<&JobServers>) -> Report {

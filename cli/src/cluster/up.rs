@@ -13,7 +13,7 @@ use proto::{Error, IoContext, Result};
 use serde::{Deserialize, Serialize};
 use tokio::process::Child;
 
-use super::access::administrator_token;
+use super::access::{administrator_token, switch_to};
 use super::local::{LocalCluster, Member, POLL, stop_all};
 use super::node::{load_toml, save_toml};
 use super::roles::Role;
@@ -253,15 +253,14 @@ async fn watch_over(members: &[Member], children: &mut [Option<Child>], secret: 
 
 /// Keeps the saved token if it is this cluster's, so that copies of it go on matching `dfs token show`.
 fn save_profile(members: &[Member], secret: &Secret) -> Result<Profile> {
-    let home = client::home_dir()?;
-    let saved = Profile::load(&home)?.map(|profile| profile.token);
+    let saved = Profile::load(&client::home_dir()?)?.map(|profile| profile.token);
     let saved =
         saved.filter(|token| secret.verify(token.reveal(), units::now()).is_ok_and(|who| who.is_admin()));
     let masters = members.iter().filter(|member| member.role == Role::DfsMaster).map(Member::address);
     let profile = Profile {
         masters: masters.collect::<Result<_>>()?,
-        token: saved.map_or_else(|| administrator_token(secret), Ok)?,
+        token: saved.unwrap_or_else(|| administrator_token(secret)),
     };
-    profile.save(&home)?;
+    switch_to(&profile)?;
     Ok(profile)
 }

@@ -13,6 +13,7 @@ use proto::{Error, Result};
 
 use crate::connect::Cluster;
 use crate::fs;
+use crate::job::stream;
 use crate::output::say;
 
 const PROGRAMS: [&str; 3] = ["hadoop", "hdfs", "mapred"];
@@ -41,9 +42,9 @@ pub async fn run(words: Vec<String>, cluster: &Cluster) -> Result<ExitCode> {
             Ok(ExitCode::SUCCESS)
         }
         ("hadoop", ["fs" | "dfs", rest @ ..]) | ("hdfs", ["dfs", rest @ ..]) => fs::run(owned(rest)).await,
-        ("mapred", ["streaming", rest @ ..]) => crate::stream::run_as_hadoop(owned(rest), cluster).await,
+        ("mapred", ["streaming", rest @ ..]) => stream::run_as_hadoop(owned(rest), cluster).await,
         ("hadoop", ["jar", jar, rest @ ..]) if is_streaming(jar) => {
-            crate::stream::run_as_hadoop(owned(rest), cluster).await
+            stream::run_as_hadoop(owned(rest), cluster).await
         }
         ("hadoop", ["jar", jar, ..]) => {
             let reason = "Quern runs no Java, only Streaming's jar; docs/porting.md shows how to port a job";

@@ -11,13 +11,13 @@ use futures_util::TryStreamExt;
 use proto::job::{JobId, JobReport, JobState, Output, keys};
 use proto::{Error, IoContext, Result};
 use tokio::io::AsyncWriteExt;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::timeout;
 
 use super::console::{Console, Narrator};
 use super::local::with_local_cluster;
 use super::logs;
 use crate::connect::Cluster;
+use crate::interrupts::Interrupts;
 use crate::output::{self, STDOUT, note, say};
 
 /// Between progress reports. The end of a job is reported at once.
@@ -213,46 +213,4 @@ async fn print_parts(storage: &dyn Storage, directory: &str) -> Result<()> {
         }
     }
     stdout.flush().await.context(STDOUT)
-}
-
-/// Ctrl-C and SIGTERM, which from now on no longer end the process by themselves.
-pub(super) struct Interrupts {
-    interrupt: Signal,
-    terminate: Signal,
-    hangup: Option<Signal>,
-}
-
-impl Interrupts {
-    pub fn catch() -> Result<Self> {
-        let catch = |kind| signal(kind).context("catching signals");
-        Ok(Self {
-            interrupt: catch(SignalKind::interrupt())?,
-            terminate: catch(SignalKind::terminate())?,
-            hangup: None,
-        })
-    }
-
-    /// For work that cannot outlive this command, and must be cleared up when its terminal closes.
-    pub fn catch_hangup_too(&mut self) -> Result<()> {
-        // Catching it would undo `nohup`. SIGHUP is the mask's lowest bit.
-        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-        let ignored = status
-            .lines()
-            .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-        if ignored.is_some_and(|mask| mask & 1 == 0) {
-            self.hangup = Some(signal(SignalKind::hangup()).context("catching signals")?);
-        }
-        Ok(())
-    }
-
-    /// The outcome of `work`, or if a signal comes first, the exit code that a shell would give for it.
-    pub async fn race<T>(&mut self, work: impl Future<Output = T>) -> Result<T, ExitCode> {
-        tokio::select! {
-            biased;
-            _ = self.interrupt.recv() => Err(ExitCode::from(130)),
-            _ = self.terminate.recv() => Err(ExitCode::from(143)),
-            Some(()) = async { self.hangup.as_mut()?.recv().await } => Err(ExitCode::from(129)),
-            outcome = work => Ok(outcome),
-        }
-    }
 }

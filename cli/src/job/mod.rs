@@ -8,6 +8,7 @@ mod local;
 mod logs;
 mod replay;
 mod run;
+pub mod stream;
 pub mod why;
 
 use std::process::ExitCode;
@@ -16,8 +17,7 @@ use client::jobs::{Builtins, Jobs};
 use proto::Result;
 use proto::job::JobId;
 
-pub use self::console::Narrator;
-pub use self::launch::{Common, launch, launch_with};
+pub use self::launch::{Common, launch};
 use crate::connect::Cluster;
 
 const BUILTINS: Builtins = Builtins::Linked(crate::builtin::plan::plan);
@@ -27,7 +27,7 @@ pub enum Command {
     /// Run a built-in job, or a Rust job's binary
     Run(Box<run::Args>),
     /// Run any programs as a job, with Hadoop Streaming's options
-    Stream(crate::stream::Args),
+    Stream(stream::Args),
     /// List jobs, newest first
     List(inspect::ListArgs),
     /// Show a job's progress, outcome and counters
@@ -57,7 +57,7 @@ pub struct Subject {
 pub async fn run(command: Command, cluster: &Cluster) -> Result<ExitCode> {
     match command {
         Command::Run(args) => run::run(*args, cluster).await,
-        Command::Stream(args) => crate::stream::run(args, cluster).await,
+        Command::Stream(args) => stream::run(args, cluster).await,
         Command::List(args) => inspect::list(args, &jobs_of(cluster)?).await,
         Command::Status(job) => inspect::status(job, &jobs_of(cluster)?).await,
         Command::Wait(job) => inspect::wait(job, &jobs_of(cluster)?).await,

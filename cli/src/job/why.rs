@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use client::{Client, Storage};
 use indicatif::BinaryBytes;
+use mapreduce::streaming::keys;
 use proto::job::{ContentHash, InputStamp, Provenance};
 use proto::{DfsPath, Error, Result, rpc};
 use serde::Serialize;
@@ -41,7 +42,8 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
         inputs.push(compare(&client, then).await?);
     }
     let any = |verdict| inputs.iter().any(|input| input.changed == verdict);
-    let changed = if any(Some(true)) { Some(true) } else { (!any(None)).then_some(false) };
+    let is_all_known = !any(None) && origin.omitted == 0;
+    let changed = if any(Some(true)) { Some(true) } else { is_all_known.then_some(false) };
     let files = origin.files.iter().map(|(name, hash)| (name, hex(hash)));
 
     if args.json {
@@ -66,17 +68,25 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
         say!("  file     {name} (BLAKE3 {hash:.12})")?;
     }
     for (key, value) in &origin.settings.0 {
-        say!("  setting  {key}={}", value.escape_debug())?;
+        match key.as_str() {
+            keys::MAPPER => say!("  mapper   {}", one_line(value)),
+            keys::COMBINER => say!("  combiner {}", one_line(value)),
+            keys::REDUCER => say!("  reducer  {}", one_line(value)),
+            keys::URI_PREFIX => Ok(()),
+            _ => say!("  setting  {key}={}", one_line(value)),
+        }?;
     }
     for Input { pattern, files, bytes, now, .. } in &inputs {
         say!("  input    {pattern} ({}): {now}", size(*files, *bytes))?;
     }
     match (changed, origin.omitted) {
         (Some(true), _) => say!("Its input has changed since."),
-        (None, _) => say!("Whether its input has changed since is not known."),
-        (Some(false), 0) => say!("Its input has not changed since."),
-        (Some(false), omitted) => {
-            say!("These inputs have not changed since; {omitted} more inputs and settings were not recorded.")
+        (Some(false), _) => say!("Its input has not changed since."),
+        (None, 0) => say!("Whether its input has changed since is not known."),
+        (None, omitted) => {
+            say!(
+                "Whether its input has changed since is not known: {omitted} inputs and settings were not recorded."
+            )
         }
     }?;
     Ok(ExitCode::SUCCESS)
@@ -103,6 +113,13 @@ async fn compare(client: &Client, then: &InputStamp) -> Result<Input> {
         Err(error) => (None, format!("unknown: {error}")),
     };
     Ok(Input { pattern: then.pattern.clone(), files: then.files, bytes: then.bytes, changed, now })
+}
+
+/// Control characters are escaped and quotes are not, so that a command reads as it was typed.
+fn one_line(text: &str) -> String {
+    let show =
+        |letter: char| if letter.is_control() { letter.escape_debug().to_string() } else { letter.into() };
+    text.chars().map(show).collect()
 }
 
 fn size(files: u64, bytes: u64) -> String {

@@ -108,6 +108,7 @@ fn why_names_the_job_and_notices_changed_input() {
     run_stream(&cluster, "map.sh", "cat", options).ok();
     let why = cluster.ok(&words("why /out"));
     assert!(why.contains("colour=green") && why.contains("LOGIN=") && !why.contains("hunter2"), "{why}");
+    assert!(why.contains("  mapper   map.sh\n"), "{why}");
 }
 
 #[test]

@@ -13,14 +13,15 @@ use client::Client;
 use mapreduce::input::{Block, Split, SplitReader};
 use mr_worker::Rehearsal;
 use proto::job::{JobId, Replay, Settings, TaskId};
+use proto::namespace::Change;
 use proto::task::{Blame, Failure};
 use proto::{DfsPath, Error, IoContext, Result};
 
 use self::by_hand::ByHand;
 use self::narrow::narrow;
 use self::symptom::Symptom;
-use super::launch::Interrupts;
 use crate::connect::Cluster;
+use crate::interrupts::Interrupts;
 use crate::output::{note, say};
 
 /// The setting that gives a map only some of its split's records.
@@ -61,6 +62,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
         return Err(Error::invalid(format!("replay of {}", args.id), reason));
     }
     let mut interrupts = Interrupts::catch()?;
+    interrupts.catch_hangup_too()?;
     let dir = tempfile::Builder::new().prefix("quern-replay-").tempdir().context("a temporary directory")?;
     let rehearsal = Rehearsal::start(args.id, client.clone(), dir.path().to_owned())?;
     let staging = client.home()?.join(&format!(".replay-{:016x}", fastrand::u64(..)))?;
@@ -181,7 +183,7 @@ impl Session<'_> {
         context.staging = self.staging.to_string();
         context.code.settings = settings;
         self.client.remove_all(self.staging).await?;
-        self.client.make_dirs(self.staging).await?;
+        self.client.apply(Change::MakeScratchDir { path: self.staging.clone() }).await?;
         let mut log = Tee { echo, kept: Vec::new() };
         match self.rehearsal.run(context, &self.replay.maps, &self.replay.task, &mut log).await {
             Ok(()) => Ok(None),
@@ -198,7 +200,7 @@ impl Session<'_> {
         let mut reader = SplitReader::open(Arc::new(self.client.clone()), runtime, split.clone());
         let reading = tokio::task::spawn_blocking(move || {
             let mut passed = 0;
-            while let Some(block) = reader.next_block().map_err(|error| Error::invalid("input", error))? {
+            while let Some(block) = reader.next_block()? {
                 let within = wanted - passed;
                 if within < block.count() {
                     return Ok((wanted, Some(block.slice(within..within + 1))));

@@ -20,7 +20,8 @@ use proto::{DfsPath, Error, FileId, IoContext, LeaseId, PathFault, Result, block
 use walkdir::WalkDir;
 
 pub(crate) use self::draft::Draft;
-pub(crate) use self::owners::{can_give_to, whoami};
+pub(crate) use self::owners::can_give_to;
+pub use self::owners::whoami;
 pub use self::read::read_stdin;
 use super::{ByteStream, Entries, FileSink, Listing, Storage, StoredFile};
 

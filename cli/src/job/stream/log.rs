@@ -4,7 +4,7 @@ use std::fmt::Arguments;
 
 use proto::job::{JobId, JobReport, JobState};
 
-use crate::job::Narrator;
+use crate::job::console::Narrator;
 use crate::output::note;
 
 #[derive(Default)]

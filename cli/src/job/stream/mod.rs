@@ -10,6 +10,7 @@ use proto::{Error, PathFault, Result};
 
 use self::log::HadoopLog;
 use self::options::Options;
+use super::launch::{launch, launch_with};
 use crate::connect::Cluster;
 use crate::output::{self, note};
 
@@ -26,7 +27,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
-    launch(args.words, cluster, None).await.or_else(|error| {
+    parse_and_submit(args.words, cluster, None).await.or_else(|error| {
         launch_fault(&error).ok_or_else(|| error.clone())?;
         note!("dfs: {error}");
         Ok(CANNOT_LAUNCH.into())
@@ -35,19 +36,24 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
 
 /// The same job, with the log and the last words that tools built around `hadoop jar` read.
 pub async fn run_as_hadoop(words: Vec<String>, cluster: &Cluster) -> Result<ExitCode> {
-    let status = launch(words, cluster, Some(&mut HadoopLog::default())).await.unwrap_or_else(|error| {
-        let fault = launch_fault(&error);
-        let status = if fault.is_some() { CANNOT_LAUNCH.into() } else { ExitCode::FAILURE };
-        log::error(format_args!("Error Launching job : {}", fault.unwrap_or_else(|| error.to_string())));
-        status
-    });
+    let status =
+        parse_and_submit(words, cluster, Some(&mut HadoopLog::default())).await.unwrap_or_else(|error| {
+            let fault = launch_fault(&error);
+            let status = if fault.is_some() { CANNOT_LAUNCH.into() } else { ExitCode::FAILURE };
+            log::error(format_args!("Error Launching job : {}", fault.unwrap_or_else(|| error.to_string())));
+            status
+        });
     if status != ExitCode::SUCCESS {
         note!("Streaming Command Failed!");
     }
     Ok(status)
 }
 
-async fn launch(words: Vec<String>, cluster: &Cluster, log: Option<&mut HadoopLog>) -> Result<ExitCode> {
+async fn parse_and_submit(
+    words: Vec<String>,
+    cluster: &Cluster,
+    log: Option<&mut HadoopLog>,
+) -> Result<ExitCode> {
     let options = match Options::parse_words(words) {
         Ok(options) => options,
         Err(usage) if output::usage(&usage) == ExitCode::SUCCESS => return Ok(ExitCode::SUCCESS),
@@ -63,8 +69,8 @@ async fn launch(words: Vec<String>, cluster: &Cluster, log: Option<&mut HadoopLo
 async fn submit(options: Options, cluster: &Cluster, log: Option<&mut HadoopLog>) -> Result<ExitCode> {
     let (job, common) = options.into_job(cluster).await?;
     match log {
-        Some(log) => crate::job::launch_with(job, &common, cluster, log).await,
-        None => crate::job::launch(job, &common, cluster).await,
+        Some(log) => launch_with(job, &common, cluster, log).await,
+        None => launch(job, &common, cluster).await,
     }
 }
 
