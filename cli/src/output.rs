@@ -65,6 +65,13 @@ pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [
     })
 }
 
+/// A user's text, unable to start a line or steer a terminal. Quotes stay, so that a command reads as it was typed.
+pub fn one_line(text: &str) -> String {
+    let show =
+        |letter: char| if letter.is_control() { letter.escape_debug().to_string() } else { letter.into() };
+    text.chars().map(show).collect()
+}
+
 /// `text` as one word of a shell command.
 pub fn shell_word(text: &str) -> String {
     let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "%+,-./:=@_".contains(letter);

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use indicatif::{BinaryBytes, ProgressBar, ProgressStyle};
 use proto::job::{AttemptCounts, AttemptReport, JobId, JobReport, JobState, MapCounts};
 
-use crate::output::note;
+use crate::output::{note, one_line};
 
 /// Columns in a progress bar.
 const BAR_WIDTH: usize = 24;
@@ -84,7 +84,7 @@ fn bars(report: &JobReport) -> String {
         )
     };
     let JobReport { maps, reduces, .. } = report;
-    let mut lines = format!("{} {} for {:.1} s", report.name.escape_debug(), report.state, report.seconds);
+    let mut lines = format!("{} {} for {:.1} s", one_line(&report.name), report.state, report.seconds);
     lines += &bar("maps", maps.progress, maps.done, maps.total, maps.running);
     if reduces.total > 0 {
         lines += &bar("reduces", reduces.progress, reduces.done, reduces.total, reduces.running);

@@ -7,7 +7,7 @@ use indicatif::BinaryBytes;
 use proto::Result;
 
 use super::Subject;
-use crate::output::{self, say};
+use crate::output::{self, one_line, say};
 
 /// Columns of the bar for all of the time.
 const BAR_WIDTH: f64 = 30.0;
@@ -18,7 +18,7 @@ pub async fn run(job: Subject, jobs: &Jobs) -> Result<ExitCode> {
 }
 
 fn print(job: &Explanation) -> Result<()> {
-    say!("{} ({}): {}, {:.2} s", job.id, job.name, job.state, job.seconds)?;
+    say!("{} ({}): {}, {:.2} s", job.id, one_line(&job.name), job.state, job.seconds)?;
     say!("\nTime, summed over tasks")?;
     say!("  {:<10} {:>9.2} s  before the first task", "queue", job.queued_seconds)?;
     for spent in &job.time {

@@ -10,7 +10,7 @@ use proto::{Error, Result};
 
 use super::console::{Console, Narrator, summary};
 use super::{Subject, launch};
-use crate::output::{self, note, say};
+use crate::output::{self, note, one_line, say};
 
 #[derive(clap::Args)]
 pub struct ListArgs {
@@ -42,7 +42,7 @@ fn row(job: JobReport) -> [String; 8] {
         format!("{:.1}", job.seconds),
         format!("{}/{}", job.maps.done, job.maps.total),
         format!("{}/{}", job.reduces.done, job.reduces.total),
-        job.name.replace(char::is_control, " "),
+        one_line(&job.name),
     ]
 }
 
@@ -56,7 +56,7 @@ pub async fn status(job: Subject, jobs: &Jobs) -> Result<ExitCode> {
         return output::json(&report).map(|()| ExitCode::SUCCESS);
     }
     say!("{}", summary(&report))?;
-    say!("  name     {}\n  user     {}\n  output   {}", report.name, report.user, report.output)?;
+    say!("  name     {}\n  user     {}\n  output   {}", one_line(&report.name), report.user, one_line(&report.output))?;
     for (group, counters) in &report.counters.0 {
         say!("{group}")?;
         counters.iter().try_for_each(|(name, total)| say!("  {name}={total}"))?;

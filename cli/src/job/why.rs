@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::inspect::local_time;
 use crate::connect::Cluster;
-use crate::output::{self, say};
+use crate::output::{self, one_line, say};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -56,7 +56,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
         }))?;
         return Ok(ExitCode::SUCCESS);
     }
-    say!("{output} was made by {} ({})", origin.job, origin.name)?;
+    say!("{output} was made by {} ({})", origin.job, one_line(&origin.name))?;
     say!("  when     {}, by {}", local_time(origin.submitted_ms), origin.user)?;
     match &origin.program_hash {
         Some(hash) => {
@@ -113,13 +113,6 @@ async fn compare(client: &Client, then: &InputStamp) -> Result<Input> {
         Err(error) => (None, format!("unknown: {error}")),
     };
     Ok(Input { pattern: then.pattern.clone(), files: then.files, bytes: then.bytes, changed, now })
-}
-
-/// Control characters are escaped and quotes are not, so that a command reads as it was typed.
-fn one_line(text: &str) -> String {
-    let show =
-        |letter: char| if letter.is_control() { letter.escape_debug().to_string() } else { letter.into() };
-    text.chars().map(show).collect()
 }
 
 fn size(files: u64, bytes: u64) -> String {

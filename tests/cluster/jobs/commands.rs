@@ -209,3 +209,16 @@ fn a_sample_is_text_whatever_the_output_would_be() {
         }
     }
 }
+
+#[test]
+fn a_name_is_shown_as_text_wherever_it_appears() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    cluster.put("/in", "a\n");
+    let job = words("job run wordcount --input /in --output /out --json --name");
+    let id = cluster.run(&[&job[..], &["it's\n\x1b[2J"]].concat()).json()["id"].take();
+    let id = id.as_str().unwrap();
+    for command in ["job list", &format!("job status {id}"), &format!("job explain {id}"), "why /out"] {
+        let shown = cluster.ok(&words(command));
+        assert!(shown.contains(r"it's\n\u{1b}[2J"), "{shown}");
+    }
+}
