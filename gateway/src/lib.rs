@@ -23,6 +23,7 @@ use proto::{Host, Result};
 
 use crate::callers::Callers;
 use crate::peers::Peers;
+pub use crate::peers::announced;
 use crate::uploads::Uploads;
 
 #[derive(Clone, Debug)]

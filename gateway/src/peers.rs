@@ -80,21 +80,15 @@ impl Peers {
     async fn listed(&self, nodes: &[NodeName]) -> Vec<(NodeName, Address)> {
         let mut listed = self.listed.lock().await;
         if listed.as_ref().is_none_or(|(at, _)| at.elapsed() > FRESHNESS) {
-            let fetched =
-                self.fetch().await.inspect_err(|error| tracing::debug!(%error, "cannot list gateways"));
+            let fetched = announced(&self.client)
+                .await
+                .inspect_err(|error| tracing::debug!(%error, "cannot list gateways"));
             *listed = Some((Instant::now(), fetched.unwrap_or_default()));
         }
         let all = listed.iter().flat_map(|(_, addresses)| addresses);
         all.filter(|(node, _)| nodes.is_empty() || nodes.contains(node))
             .map(|(node, address)| (node.clone(), address.clone()))
             .collect()
-    }
-
-    async fn fetch(&self) -> Result<HashMap<NodeName, Address>> {
-        let top = directory()?;
-        let entries: Vec<_> = self.client.list(&top, Listing::TREE).try_collect().await?;
-        let gateways = entries.iter().filter_map(|entry| entry.path.below(&top)?.rsplit_once('/'));
-        gateways.map(|(node, address)| Ok((node.into(), address.parse()?))).collect()
     }
 
     async fn is_alive(&self, node: NodeName, address: &Address) -> bool {
@@ -107,6 +101,14 @@ impl Peers {
         self.probed.lock().insert(node, (Instant::now(), alive));
         alive
     }
+}
+
+/// The address that each gateway last recorded. Some may be gone.
+pub async fn announced(client: &Client) -> Result<HashMap<NodeName, Address>> {
+    let top = directory()?;
+    let entries: Vec<_> = client.list(&top, Listing::TREE).try_collect().await?;
+    let gateways = entries.iter().filter_map(|entry| entry.path.below(&top)?.rsplit_once('/'));
+    gateways.map(|(node, address)| Ok((node.into(), address.parse()?))).collect()
 }
 
 fn directory() -> Result<DfsPath> {

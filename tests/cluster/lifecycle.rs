@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use tests::{Cluster, Process, Run, built, wait_for};
+use tests::{Cluster, Process, Run, built, wait_for, wait_until};
 
 #[test]
 fn a_bad_flag_is_one_line_and_starts_nothing() {
@@ -113,11 +113,12 @@ fn a_server_logs_json_to_a_dated_file_and_keeps_fourteen() {
 }
 
 #[test]
-fn status_from_elsewhere_tells_which_masters_answer_when_none_leads() {
+fn status_from_elsewhere_names_a_gateway_or_else_the_masters_that_answer() {
     let (cluster, elsewhere) = (Cluster::start(&["--nodes", "1", "--masters", "3"]), Cluster::none());
     let masters = ["m1", "m2", "m3"].map(|node| cluster.process("dfs-master", node));
     elsewhere.feed(&["login", &masters[0].address], cluster.ok(&["token", "show"])).ok();
-    elsewhere.ok(&["status"]);
+    let gateway = |place: &Cluster| place.run(&["status", "--json"]).json()["webhdfs"].take();
+    wait_until("the gateway to be found", || gateway(&elsewhere) == gateway(&cluster));
     masters[1..].iter().for_each(Process::kill);
 
     let said = wait_for("the leader to step down", || {
@@ -125,4 +126,18 @@ fn status_from_elsewhere_tells_which_masters_answer_when_none_leads() {
     });
     assert!(said.contains(&format!("{} is up", masters[0].address)), "{said}");
     assert!(said.contains(&format!("cannot reach {}", masters[2].address)), "{said}");
+}
+
+#[test]
+fn a_disk_is_the_same_wherever_its_server_is_started_from() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    cluster.configure("n1", r#"disks = ["grist"]"#);
+    assert!(cluster.home().join("local/n1/grist/identity").exists());
+
+    let saved =
+        cluster.shell("DFS_HOME=other dfs init --dir node --disks a >/dev/null; cat node/quern.toml").ok();
+    assert!(
+        saved.contains(&format!("disks = [{:?}]", cluster.dir().canonicalize().unwrap().join("a"))),
+        "{saved}"
+    );
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -42,7 +42,7 @@ pub struct Settings {
     #[arg(skip)]
     pub master_addresses: Option<BTreeMap<NodeName, Address>>,
     /// Write logs here, one file a day, and not to the standard error; the last 14 are kept
-    #[arg(long, env = "DFS_LOG_DIR", value_name = "DIR")]
+    #[arg(long, env = "DFS_LOG_DIR", value_name = "DIR", value_parser = absolute)]
     pub log_dir: Option<PathBuf>,
     /// error, warn, info, debug or trace [default: info]
     #[arg(long, env = "DFS_LOG_LEVEL", value_name = "LEVEL")]
@@ -50,6 +50,7 @@ pub struct Settings {
 
     /// A folder on each disk that holds chunks [default: inside --dir]
     #[arg(long, env = "DFS_DISKS", value_delimiter = ',', value_name = "DIR", help_heading = "chunkserver")]
+    #[arg(value_parser = absolute)]
     pub disks: Option<Vec<PathBuf>>,
     /// Space to leave free on each disk [default: 1G]
     #[arg(long, env = "DFS_RESERVED", help_heading = "chunkserver")]
@@ -112,6 +113,14 @@ impl Settings {
         self.port.unwrap_or(DEFAULT_PORT).saturating_add(role as u16)
     }
 
+    /// With the relative paths of a settings file taken to start from its `folder`.
+    pub fn anchored_at(mut self, folder: &Path) -> Self {
+        for path in self.disks.iter_mut().flatten().chain(&mut self.log_dir) {
+            *path = folder.join(&path);
+        }
+        self
+    }
+
     pub fn address(&self, role: Role) -> Result<Address> {
         let host = self.advertise.clone().unwrap_or_else(host_name);
         match host.parse::<IpAddr>() {
@@ -119,6 +128,11 @@ impl Settings {
             Err(_) => format!("{host}:{}", self.port(role)).parse(),
         }
     }
+}
+
+/// Flags are saved, and the next start may be from another directory.
+fn absolute(path: &str) -> std::io::Result<PathBuf> {
+    std::path::absolute(path)
 }
 
 fn host_name() -> String {

@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use client::Client;
 use client::jobs::Locator;
-use futures_util::future::join_all;
+use futures_util::future::{join_all, ready};
+use futures_util::{StreamExt, stream};
 use proto::admin::{AwaitReady, GetOverview, GetRole, Overview};
 use proto::job::{ListWorkers, WorkerReport};
-use proto::{Address, Error, NodeName, Result, Server};
+use proto::{Address, Error, NodeName, Result, Server, tls};
 use serde::Serialize;
+use tokio::net::TcpStream;
 
 use super::local::{LocalCluster, Member, POLL};
 use super::roles::Role;
@@ -19,6 +21,8 @@ use crate::output::{self, say};
 
 /// A report on a broken cluster must come quickly too.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// Gateways tried together, so that a few silent machines do not use up the patience.
+const KNOCKS_AT_ONCE: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -64,7 +68,10 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
 
     let mut report = match &overview {
         _ if !members.is_empty() => local_report(&client, &members, jobs.as_ref().ok()).await?,
-        Ok(overview) => remote_report(overview, jobs.as_ref().ok()),
+        Ok(overview) => {
+            let gateway = briefly(find_gateway(&client)).await.ok().flatten();
+            remote_report(overview, jobs.as_ref().ok()).with_gateway(gateway.as_ref(), &client)?
+        }
         Err(error) if error.is_transient() => return Err(roll_call(&client).await),
         Err(error) => return Err(error.clone()),
     };
@@ -132,9 +139,17 @@ async fn local_report(client: &Client, members: &[Member], jobs: Option<&JobServ
             .collect(),
         false => vec!["The cluster is stopped. Run `dfs up` to start it.".to_owned()],
     };
-    let gateway = processes.iter().find(|process| process.role == Role::Gateway);
-    let webhdfs = gateway.map(|gateway| format!("http://{}", gateway.address));
-    Ok(Report { processes, dashboard: webhdfs.as_ref().map(|url| format!("{url}/")), webhdfs, problems })
+    let gateway =
+        processes.iter().find(|process| process.role == Role::Gateway).map(|gateway| gateway.address.clone());
+    Report { processes, problems, ..Report::default() }.with_gateway(gateway.as_ref(), client)
+}
+
+/// One that takes connections, since the list of gateways keeps those that have gone.
+async fn find_gateway(client: &Client) -> Result<Option<Address>> {
+    let knock =
+        async |address: Address| TcpStream::connect(address.as_str()).await.is_ok().then_some(address);
+    let knocks = stream::iter(gateway::announced(client).await?.into_values()).map(knock);
+    Ok(knocks.buffer_unordered(KNOCKS_AT_ONCE).filter_map(ready).next().await)
 }
 
 /// What each known master says for itself, when none of them leads.
@@ -193,6 +208,14 @@ fn job_problems(jobs: Result<JobServers>) -> Vec<String> {
         _ => None,
     };
     jobs.workers.iter().filter_map(problem).collect()
+}
+
+impl Report {
+    fn with_gateway(self, gateway: Option<&Address>, client: &Client) -> Result<Self> {
+        let scheme = if tls::pinned_by(client.transport().token())?.is_some() { "https" } else { "http" };
+        let webhdfs = gateway.map(|address| format!("{scheme}://{address}"));
+        Ok(Self { dashboard: webhdfs.as_ref().map(|url| format!("{url}/")), webhdfs, ..self })
+    }
 }
 
 impl Process {

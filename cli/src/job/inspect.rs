@@ -56,7 +56,12 @@ pub async fn status(job: Subject, jobs: &Jobs) -> Result<ExitCode> {
         return output::json(&report).map(|()| ExitCode::SUCCESS);
     }
     say!("{}", summary(&report))?;
-    say!("  name     {}\n  user     {}\n  output   {}", one_line(&report.name), report.user, one_line(&report.output))?;
+    say!(
+        "  name     {}\n  user     {}\n  output   {}",
+        one_line(&report.name),
+        report.user,
+        one_line(&report.output)
+    )?;
     for (group, counters) in &report.counters.0 {
         say!("{group}")?;
         counters.iter().try_for_each(|(name, total)| say!("  {name}={total}"))?;
