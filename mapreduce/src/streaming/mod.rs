@@ -13,6 +13,7 @@ mod environment;
 mod key_fields;
 mod names;
 mod partition;
+mod piped;
 mod program;
 mod records;
 mod reporter;

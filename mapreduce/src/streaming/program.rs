@@ -1,20 +1,17 @@
 //! Streaming's mapper, combiner and reducer on the engine.
 
 use std::io::Write;
-use std::os::unix::process::ExitStatusExt;
-use std::process::{ExitStatus, Stdio};
 use std::rc::Rc;
 
-use proto::job::{Phase, Settings};
+use proto::job::Settings;
 
 use super::aggregate::Aggregate;
 use super::config::{Config, Stage};
 use super::partition::HadoopHash;
-use super::records::{Destination, Joiner, Splitter, original};
-use super::script::{Listener, Script};
-use super::{command, environment, keys, reporter};
+use super::piped::{Piped, Role};
+use super::records::{Destination, Joiner, original};
 use crate::Result;
-use crate::input::{Block, InputFormat, Split};
+use crate::input::{Block, InputFormat};
 use crate::output::{OutputOptions, RecordWriter};
 use crate::raw::{
     Collector, Combiner, MapInput, MapOutput, Partitioner, Partitioning, Program, Sorted, Task,
@@ -204,106 +201,5 @@ impl Config {
     #[inline]
     fn peek<'a>(&self, input: &'a Sorted<'_>) -> Option<(&'a [u8], &'a [u8])> {
         input.peek().map(|record| original(record, self.order.is_some()))
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Role {
-    Mapper,
-    Combiner,
-    Reducer,
-}
-
-impl Role {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Mapper => "mapper",
-            Self::Combiner => "combiner",
-            Self::Reducer => "reducer",
-        }
-    }
-}
-
-/// A script whose output goes to a [`Destination`].
-struct Piped<'a, 'b> {
-    script: Script,
-    listener: TaskListener<'a, 'b>,
-    role: Role,
-    command: &'a str,
-    exit_status_counts: bool,
-}
-
-impl<'a, 'b> Piped<'a, 'b> {
-    fn start(
-        config: &'a Config,
-        task: &'a Task,
-        role: Role,
-        command: &'a str,
-        split: Option<&Split>,
-        out: Destination<'b>,
-    ) -> Result<Self> {
-        let variables = environment::variables(task, split)?;
-        let process = command::prepare(role.name(), command, task.work_dir(), &variables)?;
-        let script = Script::start(process)
-            .map_err(|cause| format!("cannot start the {} `{command}': {cause}", role.name()))?;
-        let splitter = if role == Role::Mapper { &config.map_output } else { &config.reduce_output };
-        let listener = TaskListener { task, splitter, out };
-        Ok(Self { script, listener, role, command, exit_status_counts: config.exit_status_counts })
-    }
-
-    fn send(&mut self, text: &[u8]) -> Result<bool> {
-        self.script.send(text, &mut self.listener)
-    }
-
-    fn finish(mut self) -> Result<()> {
-        let status = self.script.finish(&mut self.listener)?;
-        if status.success() || !self.exit_status_counts {
-            return Ok(());
-        }
-        run_debug_script(self.listener.task);
-        Err(format!("the {} `{}' {}", self.role.name(), self.command, describe(status)).into())
-    }
-}
-
-fn describe(status: ExitStatus) -> String {
-    match status.signal() {
-        Some(signal) => format!("was killed by signal {signal}"),
-        None => format!("exited with status {}", status.code().unwrap_or_default()),
-    }
-}
-
-/// Runs `-mapdebug` or `-reducedebug` in the failed task's directory, with its output in the log.
-fn run_debug_script(task: &Task) {
-    let key = if task.attempt().task.phase == Phase::Map { keys::MAP_DEBUG } else { keys::REDUCE_DEBUG };
-    let Some(script) = task.settings().get(key) else { return };
-    let run = || -> Result<ExitStatus> {
-        let mut process =
-            command::prepare("debug script", script, task.work_dir(), &environment::variables(task, None)?)?;
-        Ok(process.stdin(Stdio::null()).stdout(std::io::stderr()).status()?)
-    };
-    if let Err(error) = run() {
-        reporter::report(task, error.to_string().as_bytes());
-    }
-}
-
-struct TaskListener<'a, 'b> {
-    task: &'a Task,
-    splitter: &'a Splitter,
-    out: Destination<'b>,
-}
-
-impl Listener for TaskListener<'_, '_> {
-    fn output(&mut self, text: &[u8]) -> Result<()> {
-        self.task.progress();
-        self.splitter.emit_lines(text, &mut self.out)
-    }
-
-    fn consumed(&mut self) {
-        self.task.progress();
-    }
-
-    fn log(&mut self, text: &[u8]) {
-        self.task.progress();
-        reporter::report(self.task, text);
     }
 }

@@ -1,1 +1,0 @@
-//! Example jobs and clients.
