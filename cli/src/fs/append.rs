@@ -11,8 +11,8 @@ use tokio::time::{Instant, timeout_at};
 
 use super::args::Args;
 use super::copy::local_sources;
-use super::progress::interruption;
 use super::shell::{Done, Shell};
+use crate::interrupts::interruption;
 
 /// How long bytes from a slow pipe may wait before they are made durable and visible.
 const COMMIT_AFTER: Duration = Duration::from_millis(200);

@@ -164,6 +164,13 @@ impl Args {
     }
 }
 
+pub fn parse_replication(text: &str) -> Result<u8, String> {
+    text.parse()
+        .ok()
+        .filter(|replicas| *replicas > 0)
+        .ok_or_else(|| format!("replication must be >= 1, not `{text}'"))
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -10,7 +10,7 @@ use proto::namespace::{Change, Existing, Properties, Status};
 use proto::units::{self, Millis};
 use proto::{PathFault, Result};
 
-use super::args::Args;
+use super::args::{Args, parse_replication};
 use super::mode;
 use super::shell::{Done, GROUP, Item, Shell, Stop};
 
@@ -124,13 +124,6 @@ pub async fn concat(shell: &Shell<'_>, args: &Args) -> Done {
         shell.check(&origin, origin.apply(Change::Concat { target, sources }).await)?;
     }
     Ok(())
-}
-
-pub fn parse_replication(text: &str) -> Result<u8, String> {
-    text.parse()
-        .ok()
-        .filter(|replicas| *replicas > 0)
-        .ok_or_else(|| format!("replication must be >= 1, not `{text}'"))
 }
 
 pub async fn setrep(shell: &Shell<'_>, args: &Args) -> Done {

@@ -10,8 +10,9 @@ use proto::namespace::{Change, Existing, Kind};
 use proto::{DfsPath, Error, IoContext, PathFault, Result};
 
 use super::args::Args;
-use super::progress::{interruption, with_bar};
+use super::progress::with_bar;
 use super::shell::{Done, Item, Origin, Shell, Stop};
+use crate::interrupts::interruption;
 
 /// The last operand of a copy or move.
 struct Target {

@@ -1,12 +1,9 @@
-//! Watching and stopping a long copy.
+//! Watching a long copy.
 
 use std::time::Duration;
 
 use client::transfer::Meter;
 use indicatif::{ProgressBar, ProgressStyle};
-use proto::{IoContext, Result};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -45,19 +42,4 @@ pub fn show_warnings() {
     let lines =
         tracing_subscriber::fmt::layer().without_time().with_target(false).with_writer(std::io::stderr);
     tracing_subscriber::registry().with(lines).with(copies).init();
-}
-
-/// Cancelled by Ctrl-C or SIGTERM, which from now on leave the program time to clean up.
-pub fn interruption() -> Result<CancellationToken> {
-    let mut interrupt = signal(SignalKind::interrupt()).context("the handler for Ctrl-C")?;
-    let mut terminate = signal(SignalKind::terminate()).context("the handler for SIGTERM")?;
-    let token = CancellationToken::new();
-    let cancel = token.clone();
-    tokio::spawn(async move {
-        tokio::select! {
-            _ = interrupt.recv() => cancel.cancel(),
-            _ = terminate.recv() => cancel.cancel(),
-        }
-    });
-    Ok(token)
 }

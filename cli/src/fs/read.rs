@@ -13,8 +13,8 @@ use proto::units::KIB;
 use proto::{IoContext, PathFault, Result};
 
 use super::args::Args;
-use super::progress::interruption;
 use super::shell::{Done, Item, Shell};
+use crate::interrupts::interruption;
 use crate::output::{STDOUT, note};
 
 /// Bytes that `head` and `tail` show.

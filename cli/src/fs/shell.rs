@@ -12,6 +12,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use proto::namespace::{Change, Entry, Status};
 use proto::{DfsPath, Error, IoContext, PathFault, Result};
 
+use super::args::parse_replication;
 use crate::connect::Cluster;
 use crate::output::{STDOUT, note};
 
@@ -85,7 +86,7 @@ impl<'a> Shell<'a> {
 
     /// The replication that `-D dfs.replication` asks for.
     pub fn replication(&self) -> Result<Option<u8>, String> {
-        self.settings.get("dfs.replication").map(|text| super::change::parse_replication(text)).transpose()
+        self.settings.get("dfs.replication").map(|text| parse_replication(text)).transpose()
     }
 
     /// The size that `-D dfs.blocksize` gives HDFS's blocks.

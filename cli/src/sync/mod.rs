@@ -14,7 +14,8 @@ use proto::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::connect::Cluster;
-use crate::fs::progress::{interruption, show_warnings, with_bar};
+use crate::fs::progress::{show_warnings, with_bar};
+use crate::interrupts::interruption;
 use crate::output::{self, note, say};
 
 #[derive(Clone, clap::Args, Serialize, Deserialize)]

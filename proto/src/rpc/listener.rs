@@ -37,6 +37,10 @@ pub struct Listener {
 impl Listener {
     /// Plain HTTP, for loopback.
     pub fn new(socket: std::net::TcpListener) -> Self {
+        // The default backlog of 128 drops callers when a thousand workers connect at once, or wait for a start.
+        if let Err(error) = rustix::net::listen(&socket, i32::MAX) {
+            tracing::warn!(%error, "cannot lengthen the queue of callers");
+        }
         Self { socket, tls: None, max_connections: MAX_CONNECTIONS, header_timeout: HEADER_TIMEOUT }
     }
 
@@ -53,8 +57,6 @@ impl Listener {
     }
 
     async fn serve_router(self, router: Router, shutdown: &CancellationToken) -> Result<()> {
-        // The default backlog of 128 drops callers when a thousand workers connect at once.
-        rustix::net::listen(&self.socket, i32::MAX).context("the listening socket")?;
         self.socket.set_nonblocking(true).context("the listening socket")?;
         let socket = TcpListener::from_std(self.socket).context("the listening socket")?;
         let service = TowerToHyperService::new(router.with_state(()));
