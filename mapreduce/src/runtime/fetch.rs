@@ -23,7 +23,7 @@ use proto::rpc::{Incoming, Transport};
 use proto::task::{Digest, FromTask, ToTask};
 use proto::worker::{FetchFailure, FetchSegments, POLL_WAIT, SegmentHeader, Source, SourceChange};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, watch};
 
 use super::parent::{Parent, Sender};
 use super::task::Task;
@@ -97,8 +97,8 @@ pub(super) async fn fetch_all(
 
     let fetched = Fetched { held: (0..task.context().maps).map(|_| None).collect(), ..Fetched::default() };
     let store = RefCell::new(Store { task, fetched, memory, memory_used: 0, scratch: None, scratch_used: 0 });
-    let (reading, damaged) = (Semaphore::new(MAX_READING), RefCell::default());
-    let shuffle = Shuffle { task, transport, parent: parent.sender(), store, reading, damaged };
+    let (reading, (damaged, first_round)) = (Semaphore::new(MAX_READING), Default::default());
+    let shuffle = Shuffle { task, transport, parent: parent.sender(), store, reading, damaged, first_round };
     let mut ticks = tokio::time::interval(PAUSE);
     let mut followers = FuturesUnordered::new();
     let mut sources: HashMap<u64, AbortHandle> = HashMap::new();
@@ -141,6 +141,8 @@ struct Shuffle<'a> {
     reading: Semaphore,
     /// Attempts whose output could not be read.
     damaged: RefCell<Vec<AttemptId>>,
+    /// Has a receiver for each source whose first reply has not ended.
+    first_round: watch::Sender<()>,
 }
 
 /// Why a request ended early.
@@ -168,6 +170,7 @@ impl Shuffle<'_> {
         let in_place = source.id == self.task.space().source;
         let mut request =
             FetchSegments { job, source: source.id, partition: task.index, cursor: 0, in_place };
+        let mut is_first = Some(self.first_round.subscribe());
         while !self.store.borrow().fetched.is_complete() {
             match self.read_reply(&source, &mut request).await {
                 Ok(()) => {}
@@ -177,6 +180,11 @@ impl Shuffle<'_> {
                         .send(&FromTask::FetchFailed(FetchFailure::Unreachable { source: source.id }))?;
                     tokio::time::sleep(PAUSE).await;
                 }
+            }
+            // Once the maps have ended, first replies bring everything. A second request would have to be
+            // abandoned, and with it a connection that the next reduce can use.
+            if is_first.take().is_some() {
+                let _or_some_source_is_slow = tokio::time::timeout(PAUSE, self.first_round.closed()).await;
             }
         }
         Ok(())
