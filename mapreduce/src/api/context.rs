@@ -45,7 +45,7 @@ struct Scratch {
 }
 
 impl Scratch {
-    #[inline]
+    #[inline(always)]
     fn write<K: Encode, V: Encode>(
         &mut self,
         to: &mut RecordWriter,

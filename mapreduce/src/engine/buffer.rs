@@ -6,7 +6,7 @@
 //!
 //! Appending only copies the record. Entries are made a batch at a time, while the records are still cached.
 
-use super::memory::{Slab, prefetch};
+use super::memory::{CACHE_LINE, Slab, prefetch};
 use super::partition::{BadPartition, Router, checked};
 use super::radix::{self, AHEAD, Entry, offset_of, partition_of};
 use super::record::{self, Span};
@@ -173,7 +173,6 @@ impl<'a> Iterator for Gather<'a> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<&'a [u8]> {
-        const CACHE_LINE: usize = 64;
         if let Some(ahead) = self.entries.get(AHEAD) {
             for line in 0..3 {
                 prefetch(self.records, offset_of(ahead) + line * CACHE_LINE);

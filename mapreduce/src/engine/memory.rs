@@ -9,6 +9,8 @@ thread_local! {
     static TABLE: RefCell<Option<Box<dyn Any>>> = const { RefCell::new(None) };
 }
 
+/// Bytes that one [`prefetch`] loads.
+pub(super) const CACHE_LINE: usize = 64;
 /// Slabs kept for reuse: a task holds at most two at once.
 const KEPT_SLABS: usize = 2;
 

@@ -10,19 +10,22 @@ use std::hint::select_unpredictable;
 
 use proto::task::{Segment, TaskStats};
 
+use super::memory::{CACHE_LINE, prefetch};
 use super::record::Span;
 use super::run::{BLOCK, Run, RunError, RunWriter};
-use super::symbol::{WIDTH, goes_on, symbol};
+use super::symbol::{WIDTH, goes_on, shared_prefix, symbol};
 use crate::Result;
 use crate::raw::Task;
 
 /// Inverted symbol position (32 bits), symbol (64), run (32).
 type Code = u128;
 const RUN_BITS: u32 = 32;
-/// The code of a run that has ended, less the run.
+/// The code of a run that has ended, less the run. Its symbol goes on, so it is never taken for a repeat.
 const ENDED: Code = Code::MAX << RUN_BITS;
 /// The most runs read from disk at once: well under the usual limit of 1,024 descriptors.
 const MAX_FAN_IN: usize = 256;
+/// Bytes left in two keys from which it is faster to compare them by words than by symbols.
+const LONG_REST: usize = 3 * WIDTH;
 /// A key is noted each time it has repeated this many more times.
 const HOT_KEY_STEP: u64 = 1024;
 /// How many bytes of a hot key are remembered.
@@ -38,6 +41,12 @@ fn run_of(code: Code) -> usize {
     code as u32 as usize
 }
 
+/// The code of the same run, for a key that equals the one that beat it.
+#[inline(always)]
+fn repeat(code: Code) -> Code {
+    run_of(code) as Code
+}
+
 /// A key within a larger buffer.
 #[derive(Clone, Copy)]
 struct Key<'a>(&'a [u8], Span);
@@ -48,9 +57,16 @@ impl Key<'_> {
         symbol(self.0, self.1.key + position * WIDTH, self.1.value)
     }
 
-    /// The first position from `position` on at which the keys differ, with the symbol of each.
+    /// The first position from `position` on at which the keys differ, with the symbol of each. Both keys
+    /// reach that far.
     #[inline(always)]
     fn difference(self, other: Key<'_>, mut position: usize) -> Option<(usize, u64, u64)> {
+        let start = position * WIDTH;
+        if self.1.value - self.1.key > start + LONG_REST {
+            let shared = shared_prefix(&self.1.key(self.0)[start..], &other.1.key(other.0)[start..]);
+            // A key that ends with a symbol differs from a longer one in that very symbol.
+            position += shared.saturating_sub(1) / WIDTH;
+        }
         loop {
             let (ours, theirs) = (self.symbol(position), other.symbol(position));
             if ours != theirs {
@@ -63,16 +79,18 @@ impl Key<'_> {
         }
     }
 
-    /// This key's code, given that `earlier` came just before it.
-    #[inline(always)]
-    fn code_after(self, earlier: Key<'_>) -> Code {
-        self.difference(earlier, 0).map_or(0, |(position, symbol, _)| code(position, symbol))
+    /// This key's code, given that `earlier` came just before it and has the same symbols up to `position`.
+    #[inline(never)]
+    fn code_after(self, earlier: Key<'_>, position: usize) -> Code {
+        self.difference(earlier, position).map_or(0, |(position, symbol, _)| code(position, symbol))
     }
 }
 
 struct Cursor<'a> {
     block: Cow<'a, [u8]>,
     record: Span,
+    /// The first symbol of that record's key. Most keys differ from the one before them in this.
+    head: u64,
     run: Run<'a>,
 }
 
@@ -86,26 +104,32 @@ impl Cursor<'_> {
         let loaded = self.run.next_block(&mut self.block)? > 0;
         if loaded {
             self.record = Span::at(&self.block, 0);
+            self.head = self.key().symbol(0);
         }
         Ok(loaded)
     }
 
-    /// Steps to the next record, and returns its code.
+    /// Steps to the next record of the block, and returns its code.
     #[inline(always)]
-    fn advance(&mut self, last_key: &mut Vec<u8>) -> Result<Code, RunError> {
-        let (block, earlier) = (&*self.block, self.record);
-        if earlier.end == block.len() {
-            return self.advance_block(last_key);
-        }
-        self.record = Span::at(block, earlier.end);
-        Ok(Key(block, self.record).code_after(Key(block, earlier)))
+    fn advance(&mut self) -> Code {
+        let key = Key(&self.block, Span::at(&self.block, self.record.end));
+        // The processor cannot follow this many streams by itself.
+        prefetch(key.0, key.1.end + CACHE_LINE);
+        let head = key.symbol(0);
+        let code = match head {
+            _ if head != self.head => code(0, head),
+            _ if goes_on(head) => key.code_after(self.key(), 1),
+            _ => 0,
+        };
+        (self.record, self.head) = (key.1, head);
+        code
     }
 
     #[cold]
     fn advance_block(&mut self, last_key: &mut Vec<u8>) -> Result<Code, RunError> {
         self.record.key(&self.block).clone_into(last_key);
         let earlier = Key(last_key, Span { key: 0, value: last_key.len(), end: last_key.len() });
-        Ok(if self.load_block()? { self.key().code_after(earlier) } else { ENDED })
+        Ok(if self.load_block()? { self.key().code_after(earlier, 0) } else { ENDED })
     }
 }
 
@@ -128,12 +152,12 @@ impl<'a> Sorted<'a> {
     pub(crate) fn new(runs: Vec<Run<'a>>) -> Result<Sorted<'a>> {
         let mut cursors = Vec::with_capacity(runs.len());
         for run in runs {
-            let mut cursor = Cursor { block: Cow::Borrowed(&[]), record: Span::default(), run };
+            let mut cursor = Cursor { block: Cow::Borrowed(&[]), record: Span::default(), head: 0, run };
             if cursor.load_block()? {
                 cursors.push(cursor);
             }
         }
-        let leaves = cursors.iter().zip(0..).map(|(cursor, run)| code(0, cursor.key().symbol(0)) | run);
+        let leaves = cursors.iter().zip(0..).map(|(cursor, run)| code(0, cursor.head) | run);
         let mut losers = vec![ENDED; cursors.len()];
         let mut winners: Vec<Code> = losers.iter().copied().chain(leaves).collect();
         for node in (1..cursors.len()).rev() {
@@ -207,15 +231,19 @@ impl<'a> Sorted<'a> {
 
         let run = run_of(self.winner);
         let cursor = &mut self.cursors[run];
-        if cursor.record.end == cursor.block.len() {
+        let code = if cursor.record.end < cursor.block.len() {
+            cursor.advance()
+        } else {
             (self.on_block)(cursor.block.len() as u64);
-        }
-        let mut winner = cursor.advance(&mut self.last_key)? | run as Code;
+            cursor.advance_block(&mut self.last_key)?
+        };
+        let mut winner = code | run as Code;
         // A run that repeats the key which just won has won again: no earlier run holds that key.
         if winner >> RUN_BITS != 0 {
-            let mut node = (self.losers.len() + run) / 2;
+            let (cursors, losers) = (&self.cursors[..], &mut self.losers[..]);
+            let mut node = (losers.len() + run) / 2;
             while node > 0 {
-                (winner, self.losers[node]) = play(&self.cursors, winner, self.losers[node]);
+                (winner, losers[node]) = play(cursors, winner, losers[node]);
                 node /= 2;
             }
         }
@@ -260,21 +288,22 @@ impl<'a> Sorted<'a> {
 /// The winner and the loser of a match, the loser coded against the winner.
 #[inline(always)]
 fn play(cursors: &[Cursor<'_>], a: Code, b: Code) -> (Code, Code) {
-    if (a ^ b) >> RUN_BITS == 0 {
-        return break_tie(cursors, a.min(b), a.max(b));
+    let ordered = |a_is_first| {
+        let first = select_unpredictable(a_is_first, a, b);
+        (first, a ^ b ^ first)
+    };
+    if (a ^ b) >> RUN_BITS != 0 {
+        return ordered(a < b);
     }
-    let a_wins = a < b;
-    (select_unpredictable(a_wins, a, b), select_unpredictable(a_wins, b, a))
+    let (earlier, later) = ordered(run_of(a) < run_of(b));
+    if goes_on((a >> RUN_BITS) as u64) { break_tie(cursors, earlier, later) } else { (earlier, repeat(later)) }
 }
 
+/// Decides a match between codes that tie in a symbol which is not their keys' last.
 #[inline]
 fn break_tie(cursors: &[Cursor<'_>], earlier: Code, later: Code) -> (Code, Code) {
-    let repeat = |code| run_of(code) as Code;
     if earlier >= ENDED {
         return (earlier, later);
-    }
-    if !goes_on((earlier >> RUN_BITS) as u64) {
-        return (earlier, repeat(later));
     }
     let next = (u32::MAX - (earlier >> 96) as u32) as usize;
     match cursors[run_of(earlier)].key().difference(cursors[run_of(later)].key(), next) {

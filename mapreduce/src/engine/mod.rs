@@ -17,3 +17,4 @@ mod radix;
 mod record;
 pub(crate) mod run;
 mod symbol;
+mod tag;

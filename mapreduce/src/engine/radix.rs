@@ -66,6 +66,10 @@ pub(super) fn scatter(from: &[Entry], to: &mut [Entry], ends: &mut [u32], bucket
 
 /// Sorts `entries`, which are in offset order and hold their keys' first symbols. `scratch` is as long.
 pub(super) fn sort(records: &[u8], entries: &mut [Entry], scratch: &mut [Entry]) {
+    // Logs and earlier jobs' output often are in order, and other input shows within a few keys that it is not.
+    if entries.is_sorted_by_key(|entry| Span::at(records, offset_of(entry)).key(records)) {
+        return;
+    }
     let unsorted = vec![(0..entries.len(), 0)];
     let mut sorter = Sorter { records, entries, scratch, unsorted };
     let mut ends = Vec::new();

@@ -16,8 +16,13 @@ impl Span {
     /// checksum, so a malformed record is a bug, and panics.
     #[inline(always)]
     pub fn at(bytes: &[u8], mut at: usize) -> Span {
-        let key_len = read_length(bytes, &mut at);
-        let value_len = read_length(bytes, &mut at);
+        let (key_len, value_len) = match bytes[at..] {
+            [key_len, value_len, ..] if key_len | value_len < 0x80 => {
+                at += 2;
+                (key_len.into(), value_len.into())
+            }
+            _ => (read_length(bytes, &mut at), read_length(bytes, &mut at)),
+        };
         Span { key: at, value: at + key_len, end: at + key_len + value_len }
     }
 

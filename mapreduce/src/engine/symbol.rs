@@ -5,7 +5,7 @@
 
 /// Bytes of key in one symbol.
 pub(super) const WIDTH: usize = 7;
-/// The low byte of a symbol that is not its key's last.
+/// The low byte of a symbol that is not its key's last: one bit, above every length.
 const GOES_ON: u64 = WIDTH as u64 + 1;
 
 /// The first symbol of `bytes[start..end]`. Reading past `end`, where `bytes` allows it, avoids a branch
@@ -30,7 +30,7 @@ fn padded(tail: &[u8]) -> u64 {
 /// Whether more of the key follows `symbol`.
 #[inline(always)]
 pub(super) fn goes_on(symbol: u64) -> bool {
-    symbol & 0xFF == GOES_ON
+    symbol & GOES_ON != 0
 }
 
 /// How many leading bytes `a` and `b` share.

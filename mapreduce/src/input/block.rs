@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use memchr::{memchr, memchr_iter, memmem};
+use memchr::{memchr, memmem};
 
 use super::{InputFormat, Lines};
 use crate::codec::binary;
@@ -46,7 +46,7 @@ impl Block {
         let is_plain = matches!(*format, InputFormat::Lines | InputFormat::NLines(_))
             && data.ends_with(b"\n")
             && memchr(b'\r', &data).is_none();
-        let plain_lines = is_plain.then(|| memchr_iter(b'\n', &data).count() as u64);
+        let plain_lines = is_plain.then(|| bytecount::count(&data, b'\n') as u64);
         Self { path, format, offset: span.start, end: span.end, data, plain_lines }
     }
 
@@ -160,7 +160,7 @@ enum Kind<'a> {
 impl<'a> Iterator for Records<'a> {
     type Item = Record<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Record<'a>> {
         let (key, value) = match &mut self.layout {
             Layout::Lines { lines, separator: None } => (&[][..], lines.next()?),

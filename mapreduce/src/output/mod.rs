@@ -175,7 +175,7 @@ impl RecordWriter {
             return Lines::new(text).try_for_each(|line| self.write(line, &[]));
         }
         self.batch.extend_from_slice(text);
-        self.wrote(memchr::memchr_iter(b'\n', text).count() as u64)
+        self.wrote(bytecount::count(text, b'\n') as u64)
     }
 
     /// The records written so far.

@@ -26,7 +26,7 @@ struct Case {
 
 /// Keys that tie, end and differ on both sides of every boundary between symbols and tags.
 fn key() -> impl Strategy<Value = String> {
-    let stem = prop::sample::select(&[0, 0, 1, 5, 6, 7, 13, 14, 15, 40, 200][..]);
+    let stem = prop::sample::select(&[0, 0, 1, 5, 6, 7, 13, 14, 15, 27, 34, 40, 200][..]);
     (stem, prop::collection::vec(prop::sample::select(&['\0', 'a', 'k', 'é'][..]), 0..5))
         .prop_map(|(stem, tail)| std::iter::repeat_n('k', stem).chain(tail).collect())
 }
