@@ -103,12 +103,15 @@ impl DfsStore {
     }
 }
 
-/// Makes a cached part that of another job's map. Its files' names carry the map's number.
+/// Makes a cached part that of another job's map. The names of its parts carry the map's number.
 fn renumber(mut part: Part, ticket: &Ticket, index: u32) -> Part {
-    let old = format!("{:05}", part.attempt.id.task.index);
+    let old = format!("part-{:05}", part.attempt.id.task.index);
     for name in &mut part.success.files {
-        if let Some((before, after)) = name.rsplit_once(&old) {
-            *name = format!("{before}{index:05}{after}");
+        let (directory, file) = name.split_at(name.rfind('/').map_or(0, |slash| slash + 1));
+        if let Some(extension) =
+            file.strip_prefix(&old).filter(|rest| rest.is_empty() || rest.starts_with('.'))
+        {
+            *name = format!("{directory}part-{index:05}{extension}");
         }
     }
     part.success.reused = true;
