@@ -8,17 +8,9 @@ use proto::{DfsPath, rpc};
 use crate::store::Ticket;
 
 /// Parts of the names of settings that may hold a secret. The first is how Streaming's `-cmdenv` is stored.
-const SENSITIVE: [&str; 9] = [
-    "stream.addenvironment.",
-    ".env",
-    "credential",
-    "passw",
-    "secret",
-    "token",
-    "accesskey",
-    "access.key",
-    "api.key",
-];
+const SENSITIVE: [&str; 6] = ["stream.addenvironment.", ".env", "credential", "passw", "secret", "token"];
+/// Words that make a secret of a `key` that follows them. Most keys in settings are those of records.
+const KINDS_OF_KEY: [&str; 6] = ["access", "account", "api", "encryption", "private", "signing"];
 
 pub fn record(output: &DfsPath, ticket: &Ticket, spec: &JobSpec) -> Change {
     let mut provenance = Provenance {
@@ -54,7 +46,8 @@ pub fn record(output: &DfsPath, ticket: &Ticket, spec: &JobSpec) -> Change {
 fn without_secrets(mut settings: Settings) -> Settings {
     for (key, value) in &mut settings.0 {
         let key = key.to_lowercase().replace(['_', '-'], ".");
-        if SENSITIVE.iter().any(|part| key.contains(part)) {
+        let names_key = |kind| key.replace('.', "").contains(&format!("{kind}key"));
+        if SENSITIVE.iter().any(|part| key.contains(part)) || KINDS_OF_KEY.into_iter().any(names_key) {
             "(hidden)".clone_into(value);
         }
     }
@@ -68,4 +61,22 @@ fn shorten(Provenance { settings, inputs, .. }: &mut Provenance) -> usize {
     }
     let longest = settings.0.iter().max_by_key(|(key, value)| key.len() + value.len());
     longest.map(|(key, _)| key.clone()).and_then(|key| settings.0.remove(&key)).into_iter().count()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_are_hidden_and_settings_about_keys_of_records_are_not() {
+        let is_shown = |name: &str| {
+            without_secrets(Settings([(name.into(), "value".into())].into())).get(name) == Some("value")
+        };
+        for name in
+            ["fs.azure.account.key.x", "fs.s3a.encryption.key", "my.apiKey", "AWS_ACCESS_KEY", "db.password"]
+        {
+            assert!(!is_shown(name), "{name}");
+        }
+        assert!(is_shown("stream.num.map.output.key.fields") && is_shown("quern.pattern"));
+    }
 }
