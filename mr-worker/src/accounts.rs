@@ -19,11 +19,13 @@ use crate::{Config, disk};
 
 /// A user's uid comes from a hash of their name, so it is the same after a restart and on every worker.
 const UID_RANGE: u32 = 100_000_000;
+/// Far above the uids of people and of containers.
+const FIRST_UID: u32 = 1_900_000_000;
 
 pub struct Accounts {
     root: PathBuf,
-    /// `None` runs every task as the worker's own user.
-    first_uid: Option<u32>,
+    /// Otherwise every task runs as the worker's own user.
+    isolates: bool,
     known: Mutex<HashMap<String, Account>>,
 }
 
@@ -41,23 +43,16 @@ impl Accounts {
         let root = worker_dir.join("tasks");
         disk::remove(&root);
         make_passage(&root).context(root.display())?;
-        let first_uid =
-            (config.isolate_users && rustix::process::geteuid().is_root()).then_some(config.first_task_uid);
-        if let Some(first) = first_uid {
-            if first == 0 || first.checked_add(UID_RANGE).is_none() {
-                return Err(Error::invalid(
-                    "first_task_uid",
-                    format!("it must leave room for {UID_RANGE} uids above 0"),
-                ));
-            }
+        let isolates = config.isolate_users && rustix::process::geteuid().is_root();
+        if isolates {
             disk::set_mode(worker_dir, 0o711).context(worker_dir.display())?;
             check_reachable(worker_dir)?;
         }
-        Ok(Self { root, first_uid, known: Mutex::default() })
+        Ok(Self { root, isolates, known: Mutex::default() })
     }
 
     pub fn isolates(&self) -> bool {
-        self.first_uid.is_some()
+        self.isolates
     }
 
     pub fn of(&self, user: &str) -> Result<Account> {
@@ -67,8 +62,8 @@ impl Accounts {
         }
         let hash = blake3::hash(user.as_bytes());
         let start = u32::from_le_bytes(std::array::from_fn(|i| hash.as_bytes()[i])) % UID_RANGE;
-        let uid = self.first_uid.map(|first| {
-            let mut candidates = (start..UID_RANGE).chain(0..start).map(|offset| first + offset);
+        let uid = self.isolates.then(|| {
+            let mut candidates = (start..UID_RANGE).chain(0..start).map(|offset| FIRST_UID + offset);
             let free = candidates.find(|&uid| known.values().all(|account| account.uid != Some(uid)));
             free.expect("there are fewer users than uids")
         });

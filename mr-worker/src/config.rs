@@ -1,10 +1,8 @@
 //! What an operator may set.
 
 use proto::units::GIB;
-use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Config {
     /// Tasks that run at once. `None` is one for each core.
     pub slots: Option<u32>,
@@ -20,8 +18,6 @@ pub struct Config {
     /// Runs each user's tasks under a uid of their own. That takes root; without it, the worker takes only
     /// administrators' jobs.
     pub isolate_users: bool,
-    /// The first of the hundred million uids that tasks may get.
-    pub first_task_uid: u32,
 }
 
 impl Default for Config {
@@ -33,7 +29,6 @@ impl Default for Config {
             cache_limit: 10 * GIB,
             incremental_limit: 10 * GIB,
             isolate_users: false,
-            first_task_uid: 1_900_000_000,
         }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use proto::auth::Token;
 use proto::job::{AttemptId, Policy, Program};
-use proto::task::{Blame, Failure, JobContext};
+use proto::task::{Blame, Failure, JobContext, map_output_name};
 use proto::worker::SourceChange;
 use proto::{Error, IoContext, Result};
 use tokio::sync::watch;
@@ -123,7 +123,7 @@ const OUTPUTS: &str = "outputs";
 impl Site {
     /// Reduces on this worker find the file by this name too.
     pub fn map_output(&self, attempt: AttemptId) -> PathBuf {
-        self.dir.join(OUTPUTS).join(format!("{}_{}", attempt.task.index, attempt.number))
+        self.dir.join(OUTPUTS).join(map_output_name(attempt.task.index, attempt.number))
     }
 }
 

@@ -103,9 +103,12 @@ impl Shipped {
         let slot =
             self.slots.lock().entry((account.tag.clone(), blob.hash, archive.is_some())).or_default().clone();
         let mut slot = slot.lock().await;
-        if let Some(entry) = slot.as_mut().filter(|entry| entry.stamp == stamp(&entry.cached.path)) {
-            entry.used = Instant::now();
-            return Ok(entry.cached.clone());
+        if let Some(entry) = &mut *slot {
+            let cached = entry.cached.clone();
+            if entry.stamp == blocking(move || stamp(&cached.path)).await {
+                entry.used = Instant::now();
+                return Ok(entry.cached.clone());
+            }
         }
 
         let file = Cached::new(account, false);
@@ -199,10 +202,7 @@ fn stamp(root: &Path) -> u64 {
 }
 
 fn too_large(name: &str, limit: u64) -> Error {
-    Error::over_limit(
-        format!("shipped file {name}"),
-        format!("{} MiB (the worker's cache_limit)", limit / MIB),
-    )
+    Error::over_limit(format!("shipped file {name}"), format!("{} MiB (a worker's file cache)", limit / MIB))
 }
 
 /// Both libraries refuse entries that would land outside `tree`.
@@ -287,7 +287,7 @@ mod tests {
             shipped.get(account, &Fetcher::Local, "f", &blob, archive).await.err().unwrap().to_string()
         };
         assert!(refusal(Blob { hash: [0; 32], ..blob(b"x") }, None).await.contains("changed"));
-        assert!(refusal(blob(&[0; 1001]), None).await.contains("cache_limit"));
+        assert!(refusal(blob(&[0; 1001]), None).await.contains("file cache"));
         for format in [Archive::Zip, Archive::Tar, Archive::TarGz] {
             assert!(refusal(blob(b"not an archive"), Some(format)).await.contains("invalid archive f"));
         }

@@ -128,6 +128,11 @@ impl JobContext {
     }
 }
 
+/// The name of a map's output file. All of a job's lie in one directory of their worker.
+pub fn map_output_name(map: u32, attempt: u32) -> String {
+    format!("{map}_{attempt}")
+}
+
 pub fn staged_name(attempt: AttemptId, n: usize) -> String {
     format!("{}_{}.{n}", attempt.task, attempt.number)
 }

@@ -69,10 +69,11 @@ pub(super) fn take_table<T: Any>() -> Option<T> {
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 pub(super) fn prefer_huge_pages<T>(memory: &mut [T]) {
-    let page = rustix::param::page_size();
+    /// Bytes in a huge page. Only whole, aligned ones can be had.
+    const HUGE_PAGE: usize = 2 << 20;
     let start = memory.as_mut_ptr().cast::<u8>();
-    let skip = start.align_offset(page);
-    let len = size_of_val(memory).saturating_sub(skip) / page * page;
+    let skip = start.align_offset(HUGE_PAGE);
+    let len = size_of_val(memory).saturating_sub(skip) / HUGE_PAGE * HUGE_PAGE;
     // SAFETY: the range lies within `memory`, and this advice does not change its contents.
     // It is only advice, so a kernel that refuses it is no error.
     let _ = unsafe {

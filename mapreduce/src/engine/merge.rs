@@ -296,7 +296,11 @@ fn play(cursors: &[Cursor<'_>], a: Code, b: Code) -> (Code, Code) {
         return ordered(a < b);
     }
     let (earlier, later) = ordered(run_of(a) < run_of(b));
-    if goes_on((a >> RUN_BITS) as u64) { break_tie(cursors, earlier, later) } else { (earlier, repeat(later)) }
+    if goes_on((a >> RUN_BITS) as u64) {
+        break_tie(cursors, earlier, later)
+    } else {
+        (earlier, repeat(later))
+    }
 }
 
 /// Decides a match between codes that tie in a symbol which is not their keys' last.

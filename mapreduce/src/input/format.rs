@@ -1,3 +1,5 @@
+//! The input formats, and the settings that choose one.
+
 use proto::job::Settings;
 use proto::{Error, Result};
 use serde::{Deserialize, Serialize};

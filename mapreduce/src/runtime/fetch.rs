@@ -20,7 +20,7 @@ use futures_util::future::{AbortHandle, abortable};
 use futures_util::stream::FuturesUnordered;
 use proto::job::{AttemptId, TaskId};
 use proto::rpc::{Incoming, Transport};
-use proto::task::{Digest, FromTask, ToTask};
+use proto::task::{Digest, FromTask, ToTask, map_output_name};
 use proto::worker::{FetchFailure, FetchSegments, POLL_WAIT, SegmentHeader, Source, SourceChange};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::{Semaphore, watch};
@@ -250,7 +250,7 @@ impl Shuffle<'_> {
 
     /// `None` if the run cannot be read.
     fn take_in_place(&self, header: &SegmentHeader, offset: u64) -> io::Result<Option<Held>> {
-        let path = self.task.space().map_output.with_file_name(format!("{}_{}", header.map, header.attempt));
+        let path = self.task.space().map_output.with_file_name(map_output_name(header.map, header.attempt));
         let Ok(file) = File::open(&path) else { return Ok(None) };
         let mut store = self.store.borrow_mut();
         let Some(range) = (header.length <= SMALL_RUN).then(|| store.reserve_memory(header.length)).flatten()
