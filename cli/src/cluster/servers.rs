@@ -22,13 +22,7 @@ pub async fn serve(
             mr_master::serve(host, listener, config.unwrap_or_default()).await
         }
         Role::MrWorker => {
-            let config = mr_worker::Config {
-                slots: settings.slots,
-                memory: settings.memory.as_ref().map(|size| size.value),
-                scratch_limit: settings.scratch.as_ref().map(|size| size.value),
-                isolate_users: host.secret.uses_tls(),
-                ..Default::default()
-            };
+            let config = mr_worker_config(settings, host.secret.uses_tls());
             mr_worker::serve(host, listener, config).await
         }
         Role::Gateway => {
@@ -59,5 +53,20 @@ fn dfs_master_config(settings: &Settings, dir: &NodeDir) -> dfs_master::Config {
         names: settings.names.clone().unwrap_or_default(),
         found: dir.is_founder(),
         addresses: settings.master_addresses.clone().unwrap_or_default(),
+    }
+}
+
+fn mr_worker_config(settings: &Settings, isolate_users: bool) -> mr_worker::Config {
+    let defaults = mr_worker::Config::default();
+    mr_worker::Config {
+        slots: settings.slots,
+        memory: settings.memory.as_ref().map(|size| size.value),
+        scratch_limit: settings.scratch.as_ref().map(|size| size.value),
+        cache_limit: settings.file_cache.as_ref().map_or(defaults.cache_limit, |size| size.value),
+        incremental_limit: settings
+            .incremental_cache
+            .as_ref()
+            .map_or(defaults.incremental_limit, |size| size.value),
+        isolate_users,
     }
 }

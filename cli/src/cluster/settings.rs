@@ -78,6 +78,12 @@ pub struct Settings {
     /// Local disk for one task [default: all but 256M]
     #[arg(long, env = "DFS_SCRATCH", help_heading = "mr-worker")]
     pub scratch: Option<Size>,
+    /// Local disk for jobs' shipped binaries, files and archives, and so the most for any one [default: 10G]
+    #[arg(long, env = "DFS_FILE_CACHE", help_heading = "mr-worker")]
+    pub file_cache: Option<Size>,
+    /// Local disk for each user's map output that is kept for --incremental [default: 10G]
+    #[arg(long, env = "DFS_INCREMENTAL_CACHE", help_heading = "mr-worker")]
+    pub incremental_cache: Option<Size>,
 
     /// The most that one chunk holds [default: 64M]
     #[arg(long, env = "DFS_CHUNK_SIZE", help_heading = "dfs-master")]

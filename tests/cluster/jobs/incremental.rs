@@ -104,7 +104,8 @@ fn why_names_the_job_and_notices_changed_input() {
     assert_eq!(why()["inputs"][0]["now"], "gone");
 
     cluster.put("/in", "a\n");
-    let options = "-input /in -output /out -cmdenv LOGIN=hunter2 -D db.Password=hunter2 -D colour=green";
+    let options = "-input /in -output /out -cmdenv LOGIN=hunter2 -D db.Password=hunter2 \
+                   -D fs.azure.account.key.a=hunter2 -D colour=green";
     run_stream(&cluster, "map.sh", "cat", options).ok();
     let why = cluster.ok(&words("why /out"));
     assert!(why.contains("colour=green") && why.contains("LOGIN=") && !why.contains("hunter2"), "{why}");
@@ -154,4 +155,21 @@ fn why_outlasts_an_input_that_is_unreadable_or_matches_nothing() {
     cluster.ok(&words("mv /logs /logs2"));
     let record = why();
     assert!(record["changed"] == true && record["inputs"][0]["now"] == "gone", "{record}");
+}
+
+#[test]
+fn a_workers_caches_have_the_sizes_that_it_is_given() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    cluster.put("/in", "a\n");
+    let job = words("job run wordcount --input /in --output /out --incremental --overwrite --json");
+    let reused = || cluster.run(&job).json()["maps"]["reused"].take();
+    cluster.configure("n1", r#"incremental-cache = "1""#);
+    assert_eq!([reused(), reused()], [0, 0]);
+    cluster.configure("n1", r#"incremental-cache = "1M""#);
+    assert_eq!([reused(), reused()], [0, 1]);
+
+    cluster.configure("n1", r#"file-cache = "1M""#);
+    let large = cluster.file("large", vec![0; 2 << 20]);
+    let refusal = cluster.fails(&[&job[..], &["--file", &large]].concat());
+    assert!(refusal.contains("large is over the limit of 1 MiB"), "{refusal}");
 }

@@ -47,3 +47,18 @@ fn only_parts_are_printed() {
     assert_eq!(run.stderr.matches("also wrote").count(), 1, "{}", run.stderr);
     assert_eq!(run.ok(), "a\t\n");
 }
+
+#[test]
+fn a_reused_map_renumbers_its_part_and_not_its_side_files() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    let dfs = format!("DFS_HOME={} {}", cluster.home().display(), tests::built("dfs").display());
+    let script = format!("read word; echo $word; {dfs} put - $mapreduce_task_output_dir/$word-100000");
+    let options = "-input /in -output /out -numReduceTasks 0 --incremental --overwrite --json";
+    // The larger file takes the first number.
+    for (word, reused) in [("b", 0), ("aaaa", 1)] {
+        cluster.put(&format!("/in/{word}"), format!("{word}\n"));
+        assert_eq!(run_stream(&cluster, "map.sh", &script, options).json()["maps"]["reused"], reused);
+    }
+    assert_eq!(cluster.ok(&["ls", "-C", "/out/*-1*"]), "/out/aaaa-100000\n/out/b-100000\n");
+    assert_eq!(cluster.cat("/out/part-00001"), b"b\t\n");
+}
