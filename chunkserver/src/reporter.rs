@@ -11,6 +11,8 @@ use proto::{ChunkId, Server};
 
 use crate::store::Store;
 
+/// Changed replicas in one beat, and finished orders.
+const MAX_CHANGES: usize = 5_000;
 /// Changes kept for a master that is away. Past this it gets a full report instead.
 const MAX_BACKLOG: usize = 1_000_000;
 
@@ -72,7 +74,7 @@ impl Reporter {
 
     /// Whether more is waiting than an ordinary beat's worth of changes.
     pub fn has_backlog(&self) -> bool {
-        self.changed.len() >= MAX_REPORTED / 4
+        self.changed.len() >= MAX_CHANGES
             || !self.finished.is_empty()
             || self.full_report.is_some_and(|report| report.after.is_some())
     }
@@ -85,7 +87,7 @@ impl Reporter {
         self.changed.extend(&self.unanswered.changed);
         self.finished.extend(&self.unanswered.finished);
         let take = |from: &mut BTreeSet<_>| {
-            Vec::from_iter(iter::from_fn(|| from.pop_first()).take(MAX_REPORTED / 4))
+            Vec::from_iter(iter::from_fn(|| from.pop_first()).take(MAX_CHANGES))
         };
         let (changed, finished) = (take(&mut self.changed), take(&mut self.finished));
         let named = BTreeSet::from_iter(changed.iter().chain(&finished));
@@ -93,9 +95,8 @@ impl Reporter {
 
         let (mut slice, mut full_report) = (None, None);
         if let Some(Progress { after }) = self.full_report {
-            let room = MAX_REPORTED - replicas.len();
-            let listed = store.replicas_after(after, room);
-            let last = listed.len() < room;
+            let listed = store.replicas_after(after, MAX_REPORTED);
+            let last = listed.len() < MAX_REPORTED;
             slice = Some(Slice { first: after.is_none(), last });
             full_report = listed.last().filter(|_| !last).map(|(chunk, _)| Progress { after: Some(*chunk) });
             replicas.extend(listed);
@@ -156,7 +157,7 @@ mod tests {
             }
             reporter.note(&store.take_changes());
             let beat = reporter.beat(&store, 0);
-            assert!(beat.replicas.len() <= MAX_REPORTED);
+            assert!(beat.replicas.len() <= MAX_REPORTED + 2 * 9);
             assert_eq!(beat.sequence, round / 3);
             if round % 3 >= 1 {
                 known.extend(beat.replicas);

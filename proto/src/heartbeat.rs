@@ -15,8 +15,8 @@ use crate::{Address, ChunkId, ClusterId, Server, call};
 
 /// The longest gap between beats. News is sent sooner.
 pub const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
-/// Replicas in one beat.
-pub const MAX_REPORTED: usize = 20_000;
+/// Replicas in one slice of a full report. A master that restarts holds a slice from every server at once.
+pub const MAX_REPORTED: usize = 1_500;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Heartbeat {

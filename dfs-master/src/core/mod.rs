@@ -165,7 +165,8 @@ impl Core {
         }
 
         let answer = self.replicas.heartbeat(&self.fs, beat, now)?;
-        reply.wants_full_report = answer.wants_full_report;
+        // A lone master is about to lead, and would then have everything reported a second time.
+        reply.wants_full_report = answer.wants_full_report && (self.leading.is_some() || self.masters.len() != 1);
         reply.orders = answer.orders.into_iter().filter(|_| reply.authority.is_some()).collect();
         for order in &mut reply.orders {
             if let Order::Copy { extent, .. } = order {
@@ -214,7 +215,7 @@ impl Core {
         let due = |leading: &Leading| {
             !leading.pending.is_empty() || (!self.fs.history.is_outdated() && self.needs_sweep(now))
         };
-        self.replicas.has_work() || self.leading.as_ref().is_some_and(due)
+        self.replicas.has_work(now) || self.leading.as_ref().is_some_and(due)
     }
 
     fn needs_sweep(&self, now: Millis) -> bool {
@@ -236,6 +237,6 @@ impl Core {
             )
         });
         let outdated = self.fs.history.is_outdated().then(|| Error::OutdatedMaster.to_string());
-        outdated.into_iter().chain(strangers).chain(self.replicas.problems(now)).collect()
+        outdated.into_iter().chain(strangers).chain(self.shortage()).chain(self.replicas.problems(now)).collect()
     }
 }

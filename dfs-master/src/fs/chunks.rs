@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::changes::Actor;
 use super::inode::{Inode, Piece};
 use super::{Done, Event, FileSystem};
+use crate::table::IdMap;
 
 /// Enough to put a hot file on every rack of a large cluster.
 const MAX_REPLICATION: u8 = 64;
@@ -58,6 +59,10 @@ impl FileSystem {
             .from(first.0)
             .filter(|(_, chunk)| chunk.references > 0)
             .map(|(id, chunk)| (ChunkId(id), chunk))
+    }
+
+    pub(crate) fn chunk_table(&self) -> &IdMap<Chunk> {
+        &self.chunks
     }
 
     /// The chunks that still belong to their writers' sessions.
@@ -150,6 +155,12 @@ impl FileSystem {
 
     fn recount(&mut self, id: ChunkId, asked: u8, step: i32) {
         let before = self.chunks[id.0];
+        if asked == before.replication && self.demands.get(id.0).is_none() {
+            return match before.references.saturating_add_signed(step) {
+                0 => self.free(id),
+                references => self.chunks.update(id.0, |chunk| chunk.references = references),
+            };
+        }
         let unanimous = || Demand::from([(before.replication, before.references)]);
         let mut demand = self.demands.remove(id.0).unwrap_or_else(unanimous);
         let count = demand.entry(asked).or_default();

@@ -139,6 +139,11 @@ impl FileSystem {
         self.last_lease += LOST_IDS;
     }
 
+    /// For a snapshot, which stores the names apart.
+    pub(crate) fn replace_names(&mut self, names: Names) -> Names {
+        self.names.replace(names)
+    }
+
     fn settle(&mut self, keep: bool) {
         self.inodes.settle(keep);
         self.directories.settle(keep);

@@ -152,7 +152,7 @@ impl FileSystem {
     pub(super) fn path_of(&self, id: FileId) -> String {
         let (mut path, mut id) = (String::new(), id);
         while let Some((name, _)) = self.names.of(self.inodes[id.0].parent).find(|(_, child)| *child == id) {
-            path = format!("/{name}{path}");
+            path = ["/", name, &path].concat();
             id = self.inodes[id.0].parent;
         }
         path

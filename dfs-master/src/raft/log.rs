@@ -11,7 +11,7 @@ use std::ops::{Bound, RangeBounds};
 use std::path::Path;
 use std::sync::{Arc, mpsc};
 
-use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode};
+use fjall::{CompressionType, Database, Keyspace, KeyspaceCreateOptions, PersistMode};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{EntryPayload, LogState, RaftLogReader};
 use parking_lot::Mutex;
@@ -77,7 +77,8 @@ fn read(stored: &Keyspace, from: u64, to: u64) -> impl DoubleEndedIterator<Item 
 impl Log {
     pub fn open(dir: &Path) -> io::Result<Self> {
         let database = Database::builder(dir).cache_size(MIB).worker_threads(1).max_journaling_size(64 * MIB);
-        let database = database.open().map_err(io::Error::other)?;
+        // Opening would compress the whole journal again, to check its sums.
+        let database = database.journal_compression(CompressionType::None).open().map_err(io::Error::other)?;
         let options = || KeyspaceCreateOptions::default().max_memtable_size(8 * MIB);
         let stored = database.keyspace("log", options).map_err(io::Error::other)?;
         let get = |key| stored.get(key).map_err(io::Error::other);

@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder};
-use parking_lot::RwLock;
-use proto::units::{self, MIB, Millis};
+use parking_lot::{Mutex, RwLock};
+use proto::units::{self, Millis};
 use proto::{Address, NodeName, Result, blocking, rpc};
 use tokio::sync::Notify;
 
+use super::compaction::{Compaction, Cost};
 use super::snapshot::{self, Store};
 use super::{Encoded, LogId, Member, MemberId, Membership, Snapshot, SnapshotMeta, Types};
 use crate::audit::Audit;
@@ -22,9 +24,6 @@ use crate::fs::{Command, Done, FileSystem, Position, Proposal};
 
 /// A batch that visits more entries than this is applied to a clone of the state, so that reads go on.
 const HEAVY: u64 = 2_000;
-/// The log is compacted once it passes this size and an eighth of the snapshot's. That bounds both the time
-/// to replay it and the share of all writing that goes to snapshots.
-const MIN_LOG_BYTES: u64 = 8 * MIB;
 
 /// What Raft and the request handlers both use.
 pub struct Shared {
@@ -37,8 +36,7 @@ pub struct Shared {
     pub(super) snapshots: Store,
     /// No other master is a member, or about to be, so nobody else can lead.
     alone: AtomicBool,
-    log_bytes: AtomicU64,
-    snapshot_bytes: AtomicU64,
+    compaction: Mutex<Compaction>,
 }
 
 pub struct Machine {
@@ -68,8 +66,7 @@ impl Shared {
             news: Notify::new(),
             snapshots: Store::new(dir),
             alone: AtomicBool::new(false),
-            log_bytes: AtomicU64::new(0),
-            snapshot_bytes: AtomicU64::new(0),
+            compaction: Mutex::default(),
         })
     }
 
@@ -92,14 +89,23 @@ impl Shared {
     }
 
     pub(super) fn wants_snapshot(&self) -> bool {
-        self.log_bytes.load(Ordering::Relaxed)
-            > MIN_LOG_BYTES.max(self.snapshot_bytes.load(Ordering::Relaxed) / 8)
+        self.compaction.lock().is_due()
     }
 
-    fn save(&self, meta: SnapshotMeta, fs: &FileSystem) -> Result<()> {
-        self.snapshots.save(&meta, fs)?;
-        self.snapshot_bytes.store(self.snapshots.size(), Ordering::Relaxed);
-        Ok(())
+    /// Saves or loads the snapshot, and notes what that cost.
+    fn with_snapshots<T>(&self, work: impl FnOnce(&Store) -> T) -> T {
+        let began = Instant::now();
+        let result = work(&self.snapshots);
+        self.compaction.lock().snapshot = Cost { bytes: self.snapshots.size(), time: began.elapsed() };
+        result
+    }
+
+    /// Does work that a restart would have to do again, and notes how long it took.
+    fn applying<T>(&self, work: impl FnOnce() -> T) -> T {
+        let began = Instant::now();
+        let result = work();
+        self.compaction.lock().log.time += began.elapsed();
+        result
     }
 }
 
@@ -107,8 +113,7 @@ impl Machine {
     /// Starts from the snapshot, if there is one.
     pub fn load(shared: Arc<Shared>, me: MemberId, audit: Audit) -> Result<Self> {
         let mut machine = Self { shared, me, audit, applied: None, membership: Membership::default() };
-        if let Some((meta, fs)) = machine.shared.snapshots.load()? {
-            machine.shared.snapshot_bytes.store(machine.shared.snapshots.size(), Ordering::Relaxed);
+        if let Some((meta, fs)) = machine.shared.with_snapshots(Store::load)? {
             machine.adopt(meta, fs);
         }
         Ok(machine)
@@ -139,11 +144,11 @@ impl Machine {
         };
         let revokes = matches!(proposal.command, Command::RevokeUser(_));
         let reply = match apart {
-            None => self.shared.change(|core, now| core.apply(at, proposal, now)),
+            None => self.shared.change(|core, now| self.shared.applying(|| core.apply(at, proposal, now))),
             Some(mut fs) => {
                 let shared = self.shared.clone();
                 blocking(move || {
-                    let (reply, events) = fs.apply(at, proposal);
+                    let (reply, events) = shared.applying(|| fs.apply(at, proposal));
                     drop(shared.change(|core, now| core.replace(at, fs, events, now)));
                     reply
                 })
@@ -174,7 +179,7 @@ impl RaftStateMachine<Types> for Machine {
     {
         while let Some((entry, responder)) = entries.try_next().await? {
             self.applied = Some(entry.log_id);
-            self.shared.log_bytes.fetch_add(super::log::size_of_entry(&entry) as u64, Ordering::Relaxed);
+            self.shared.compaction.lock().log.bytes += super::log::size_of_entry(&entry) as u64;
             let mut reply = Ok(Vec::new());
             match entry.payload {
                 EntryPayload::Blank => {}
@@ -192,16 +197,16 @@ impl RaftStateMachine<Types> for Machine {
     }
 
     async fn get_snapshot_builder(&mut self) -> Frozen {
-        self.shared.log_bytes.store(0, Ordering::Relaxed);
+        self.shared.compaction.lock().log = Cost::default();
         let meta = SnapshotMeta { last_log_id: self.applied, last_membership: self.membership.clone() };
         Frozen { shared: self.shared.clone(), meta, fs: self.shared.core.read().fs.clone() }
     }
 
-    async fn install_snapshot(&mut self, meta: &SnapshotMeta, mut file: File) -> io::Result<()> {
+    async fn install_snapshot(&mut self, meta: &SnapshotMeta, file: File) -> io::Result<()> {
         let (shared, saved) = (self.shared.clone(), meta.clone());
         let fs = blocking(move || {
-            let (_, fs) = snapshot::read(&mut file, "the leader's snapshot".as_ref())?;
-            shared.save(saved, &fs).map(|()| fs)
+            let (_, fs) = snapshot::read(&file, "the leader's snapshot".as_ref())?;
+            shared.with_snapshots(|store| store.save(&saved, &fs)).map(|()| fs)
         });
         let old = self.adopt(meta.clone(), fs.await?);
         blocking(move || drop(old)).await;
@@ -219,7 +224,7 @@ impl RaftSnapshotBuilder<Types> for Frozen {
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         let (shared, meta, fs) = (self.shared.clone(), self.meta.clone(), std::mem::take(&mut self.fs));
         blocking(move || {
-            shared.save(meta, &fs)?;
+            shared.with_snapshots(|store| store.save(&meta, &fs))?;
             shared.snapshots.open()?.ok_or_else(|| io::ErrorKind::NotFound.into())
         })
         .await

@@ -2,6 +2,7 @@
 //!
 //! This module is the only one that names openraft's types. The rest of the master sees a [`Group`].
 
+mod compaction;
 mod log;
 mod machine;
 mod members;

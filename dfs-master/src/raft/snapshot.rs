@@ -1,25 +1,33 @@
 //! The file that holds the whole state. A backup is the same file.
 //!
-//! It is the mark `QUERNFS` and a version byte, the Raft position and members, the tables, and a CRC-32 of
-//! all that.
+//! It is the mark `QUERNFS` and a version byte, the Raft position and members, every table but the names, the
+//! names, their offset, and a CRC-32 of all that. The names are nearly half of it, and load on a second core.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Read, Seek, Write};
+use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
 use proto::{Error, IoContext, Result, durable};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::{Membership, Snapshot, SnapshotMeta};
 use crate::fs::FileSystem;
+use crate::table::Names;
 
 const MARK: &[u8; 7] = b"QUERNFS";
 /// Covers the entries of the log too, which never exists without a snapshot.
 const VERSION: u8 = 1;
-/// Bytes that are summed and written at a time.
-const BUFFER: usize = 1 << 20;
+/// Bytes of the mark and the version.
+const HEAD: usize = MARK.len() + 1;
+/// Bytes that are read or written at a time: few enough to stay in the processor's cache.
+const BUFFER: usize = 256 << 10;
 /// Bytes before the tables: room for hundreds of members.
-const MAX_HEAD: u64 = 64 << 10;
+const MAX_META: u64 = 64 << 10;
+/// How [`durable::replace_with`] names a file until it is whole.
+const DRAFT_PREFIX: &[u8] = b".tmp";
 
 /// The one snapshot that a master keeps.
 pub struct Store {
@@ -28,11 +36,23 @@ pub struct Store {
     saving: Mutex<()>,
 }
 
-struct Summing<'a>(&'a mut File, crc32fast::Hasher);
+/// Sums what passes through it, and keeps the cause of a failed write, which postcard drops.
+struct Summing<W> {
+    sink: W,
+    sum: crc32fast::Hasher,
+    failure: Option<io::Error>,
+}
 
-impl Write for Summing<'_> {
+impl<W> Summing<W> {
+    fn new(sink: W) -> Self {
+        Self { sink, sum: crc32fast::Hasher::new(), failure: None }
+    }
+}
+
+impl<W: Write> Write for Summing<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.write(bytes).inspect(|written| self.1.update(&bytes[..*written]))
+        self.sum.update(bytes);
+        self.sink.write_all(bytes).map(|()| bytes.len()).map_err(|error| self.failure.insert(error).kind().into())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -40,43 +60,70 @@ impl Write for Summing<'_> {
     }
 }
 
-fn write(file: &mut File, meta: &SnapshotMeta, fs: &FileSystem) -> io::Result<()> {
-    /// Keeps the cause of a failed write, which postcard drops.
-    struct Sink<'a>(BufWriter<Summing<'a>>, io::Result<()>);
+/// Reads a file from an offset of its own, so that two threads can share it.
+struct Reader<'a>(&'a File, u64);
 
-    impl Extend<u8> for Sink<'_> {
-        fn extend<I: IntoIterator<Item = u8>>(&mut self, bytes: I) {
-            for byte in bytes {
-                if let Err(error) = self.0.write_all(&[byte]) {
-                    self.1 = Err(error);
-                }
-            }
-        }
+impl Read for Reader<'_> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        self.0.read_at(bytes, self.1).inspect(|read| self.1 += *read as u64)
     }
-
-    let sink = Sink(BufWriter::with_capacity(BUFFER, Summing(file, crc32fast::Hasher::new())), Ok(()));
-    let contents = (MARK, VERSION, &meta.last_log_id, &meta.last_membership, fs);
-    let Sink(buffer, written) = postcard::to_extend(&contents, sink).map_err(io::Error::other)?;
-    let Summing(file, sum) = written.and_then(|()| Ok(buffer.into_inner()?))?;
-    file.write_all(&sum.finalize().to_le_bytes())
 }
 
-pub fn read(file: &mut File, name: &Path) -> Result<(SnapshotMeta, FileSystem)> {
-    let mut bytes = Vec::new();
-    file.rewind().and_then(|()| file.read_to_end(&mut bytes)).context(name.display())?;
-    let damaged = |reason: &dyn std::fmt::Display| Error::damaged(name.display(), reason);
-    let Some((body, sum)) = bytes.split_last_chunk().filter(|_| bytes.starts_with(MARK)) else {
-        return Err(damaged(&"it is not a snapshot or backup of Quern's metadata"));
-    };
-    if crc32fast::hash(body) != u32::from_le_bytes(*sum) {
-        return Err(damaged(&"its checksum is wrong"));
-    }
-    let Some((&VERSION, contents)) = body.get(MARK.len()..).and_then(<[u8]>::split_first) else {
-        return Err(Error::invalid(name.display(), "another release of Quern wrote it"));
-    };
-    let (last_log_id, last_membership, fs) =
-        postcard::from_bytes(contents).map_err(|error| damaged(&error))?;
+fn write(file: &mut File, meta: &SnapshotMeta, fs: &FileSystem) -> io::Result<()> {
+    let (mut summing, mut rest) = (Summing::new(file), fs.clone());
+    let names = rest.replace_names(Names::default());
+    encode(&mut summing, &(MARK, VERSION, &meta.last_log_id, &meta.last_membership, rest))?;
+    let names_at = summing.sink.stream_position()?;
+    encode(&mut summing, &(names, names_at.to_le_bytes()))?;
+    summing.sink.write_all(&summing.sum.finalize().to_le_bytes())
+}
+
+fn encode(summing: &mut Summing<&mut File>, part: &impl Serialize) -> io::Result<()> {
+    let written = postcard::to_io(part, BufWriter::with_capacity(BUFFER, &mut *summing)).map(drop);
+    written.map_err(|error| summing.failure.take().unwrap_or_else(|| io::Error::other(error)))
+}
+
+/// Goes through the file twice, so that nothing unchecked is decoded and the file is never in memory whole.
+pub fn read(file: &File, name: &Path) -> Result<(SnapshotMeta, FileSystem)> {
+    let names_at = check(file, name)?;
+    let (rest, names) = std::thread::scope(|scope| {
+        let names = scope.spawn(|| decode(file, names_at));
+        (decode(file, HEAD as u64), names.join().expect("decoding does not panic"))
+    });
+    let damaged = |error| Error::damaged(name.display(), error);
+    let (last_log_id, last_membership, mut fs): (_, _, FileSystem) = rest.map_err(damaged)?;
+    fs.replace_names(names.map_err(damaged)?);
     Ok((SnapshotMeta { last_log_id, last_membership }, fs))
+}
+
+fn decode<T: DeserializeOwned>(file: &File, offset: u64) -> io::Result<T> {
+    // Room for any one string. Only as much as the longest needs is ever touched.
+    let mut scratch = vec![0; file.metadata()?.len() as usize];
+    let reader = BufReader::with_capacity(BUFFER, Reader(file, offset));
+    postcard::from_io((reader, &mut scratch[..])).map(|(part, _)| part).map_err(io::Error::other)
+}
+
+/// Checks the mark, the sum and the version, and returns the offset of the names.
+fn check(file: &File, name: &Path) -> Result<u64> {
+    let length = file.metadata().context(name.display())?.len();
+    let (mut head, mut names_at, mut sum) = ([0; HEAD], [0; 8], [0; 4]);
+    let is_marked = length >= (head.len() + names_at.len() + sum.len()) as u64
+        && file.read_exact_at(&mut head, 0).map(|()| head.starts_with(MARK)).context(name.display())?;
+    if !is_marked {
+        return Err(Error::damaged(name.display(), "it is not a snapshot or backup of Quern's metadata"));
+    }
+    let (summed, mut summing) = (length - sum.len() as u64, Summing::new(io::sink()));
+    io::copy(&mut BufReader::with_capacity(BUFFER, Reader(file, 0).take(summed)), &mut summing)
+        .and_then(|_| file.read_exact_at(&mut names_at, summed - 8))
+        .and_then(|()| file.read_exact_at(&mut sum, summed))
+        .context(name.display())?;
+    if summing.sum.finalize() != u32::from_le_bytes(sum) {
+        return Err(Error::damaged(name.display(), "its checksum is wrong"));
+    }
+    if head[MARK.len()] != VERSION {
+        return Err(Error::invalid(name.display(), "another release of Quern wrote it"));
+    }
+    Ok(u64::from_le_bytes(names_at))
 }
 
 pub fn write_backup(dir: &Path, fs: &FileSystem) -> Result<File> {
@@ -101,7 +148,18 @@ impl Store {
 
     pub fn load(&self) -> Result<Option<(SnapshotMeta, FileSystem)>> {
         let file = self.file().context(self.path.display())?;
-        file.map(|mut file| read(&mut file, &self.path)).transpose()
+        file.map(|file| read(&file, &self.path)).transpose()
+    }
+
+    /// Removes what a crash has left of snapshots that were being written.
+    pub fn remove_drafts(&self) -> io::Result<()> {
+        for entry in self.path.with_file_name(".").read_dir()? {
+            let entry = entry?;
+            if entry.file_name().as_encoded_bytes().starts_with(DRAFT_PREFIX) {
+                std::fs::remove_file(entry.path())?;
+            }
+        }
+        Ok(())
     }
 
     /// Does nothing if a later snapshot has been saved meanwhile.
@@ -117,13 +175,60 @@ impl Store {
     pub fn open(&self) -> io::Result<Option<Snapshot>> {
         let Some(mut file) = self.file()? else { return Ok(None) };
         let mut head = Vec::new();
-        (&file).take(MAX_HEAD).read_to_end(&mut head)?;
+        (&file).take(MAX_META).read_to_end(&mut head)?;
         file.rewind()?;
-        let (_, last_log_id, last_membership): ([u8; 8], _, _) = proto::rpc::decode(&head)?;
+        let (_, last_log_id, last_membership): ([u8; HEAD], _, _) = proto::rpc::decode(&head)?;
         Ok(Some(Snapshot { meta: SnapshotMeta { last_log_id, last_membership }, snapshot: file }))
     }
 
     fn file(&self) -> io::Result<Option<File>> {
         self.path.try_exists()?.then(|| File::open(&self.path)).transpose()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proto::ClusterId;
+
+    use super::*;
+
+    #[test]
+    fn every_flipped_bit_and_every_cut_is_refused() {
+        let (dir, name) = (tempfile::tempdir().unwrap(), Path::new("backup"));
+        let mut file = write_backup(dir.path(), &FileSystem::new(ClusterId(7), 1)).unwrap();
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes).unwrap();
+        for (at, byte) in (0..).zip(&bytes) {
+            file.write_all_at(&[byte ^ 1], at).unwrap();
+            assert!(matches!(read(&file, name), Err(Error::Damaged { .. })), "byte {at}");
+            file.write_all_at(&[*byte], at).unwrap();
+        }
+        assert_eq!(read(&file, name).unwrap().1.history.cluster(), ClusterId(7));
+        for length in (0..bytes.len() as u64).rev() {
+            file.set_len(length).unwrap();
+            assert!(matches!(read(&file, name), Err(Error::Damaged { .. })), "{length} bytes");
+        }
+    }
+
+    #[test]
+    fn a_full_disk_is_named_as_the_cause() {
+        let mut full = File::options().write(true).open("/dev/full").unwrap();
+        let meta = SnapshotMeta { last_log_id: None, last_membership: Membership::default() };
+        let error = write(&mut full, &meta, &FileSystem::default()).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::StorageFull);
+    }
+
+    #[test]
+    fn only_the_draft_of_an_interrupted_snapshot_is_removed() {
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::new(dir.path());
+        let files = || dir.path().read_dir().unwrap().count();
+        durable::replace(store.path(), b"whole").unwrap();
+        let interrupted = durable::replace_with(store.path(), |_| {
+            assert_eq!(files(), 2);
+            store.remove_drafts().context("drafts")
+        });
+        assert!(interrupted.is_err());
+        assert_eq!((files(), store.size()), (1, 5));
     }
 }

@@ -36,14 +36,10 @@ pub fn restore(dir: &Path, backup: &Path) -> Result<()> {
         return Err(Error::invalid(format!("directory {}", dir.display()), reason));
     }
     let mut source = File::open(backup).context(backup.display())?;
-    snapshot::read(&mut source, backup)?;
+    snapshot::read(&source, backup)?;
     durable::create_dir(dir)?;
-    durable::replace_with(&dir.join(RESTORE_FILE), |file| {
-        std::io::Seek::rewind(&mut source)
-            .and_then(|()| std::io::copy(&mut source, file))
-            .context(backup.display())
-    })
-    .map(drop)
+    let copy = |file: &mut File| std::io::copy(&mut source, file).context(backup.display());
+    durable::replace_with(&dir.join(RESTORE_FILE), copy).map(drop)
 }
 
 impl Group {
@@ -54,6 +50,7 @@ impl Group {
         };
         let is_new = !shared.snapshots.path().try_exists().context(dir.display())?;
         let me = member_id(dir, is_new)?;
+        shared.snapshots.remove_drafts().context(dir.display())?;
         let mut log = Log::open(&place).context(place.display())?;
         if is_new && log.get_log_state().await.context(place.display())?.last_log_id.is_some() {
             return Err(lost("snapshot"));
@@ -97,7 +94,7 @@ fn first_state(dir: &Path, found: bool) -> Result<Option<FileSystem>> {
     if !backup.exists() {
         return Ok(found.then(|| FileSystem::new(ClusterId(fastrand::u64(1..)), units::now())));
     }
-    let (_, mut fs) = snapshot::read(&mut File::open(&backup).context(backup.display())?, &backup)?;
+    let (_, mut fs) = snapshot::read(&File::open(&backup).context(backup.display())?, &backup)?;
     fs.declare_restore(units::now());
     Ok(Some(fs))
 }

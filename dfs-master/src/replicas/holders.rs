@@ -59,6 +59,12 @@ impl Holders {
     /// Sets or removes one server's replica, and returns what was there.
     pub fn exchange(&mut self, slot: Slot, new: Option<Replica>) -> Option<Replica> {
         let old = self.get(slot);
+        let wanted = old.map(|old| old.slot);
+        if let Layout::Few(places) = &mut self.0
+            && let Some(place) = places.iter_mut().find(|place| place.map(|replica| replica.slot) == wanted)
+        {
+            return std::mem::replace(place, new);
+        }
         let all = || self.iter().filter(|replica| replica.slot != slot).chain(new).map(Some);
         let layout = if all().count() > 3 {
             Layout::Many(Box::new(all().collect()))

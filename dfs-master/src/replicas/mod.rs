@@ -69,7 +69,7 @@ impl Replicas {
     }
 
     pub fn set_leading(&mut self, leading: bool, now: Millis) {
-        self.work = leading.then(|| Work::new(now));
+        self.work = leading.then(Work::default);
         self.wants_pass = true;
         for server in &mut self.servers {
             server.drop_orders();
@@ -117,6 +117,10 @@ impl Replicas {
 
     /// Brings the list of chunkservers in line with a state that came from a snapshot.
     pub fn adopt(&mut self, fs: &FileSystem, now: Millis) {
+        if self.holders.is_empty() {
+            // Reports name chunks in no order, and pages that grow all at once leave the heap full of holes.
+            self.holders = fs.chunk_table().blank();
+        }
         for node in fs.chunkservers.keys().chain(self.slots.keys()).cloned().collect::<Vec<_>>() {
             self.follow(fs, Event::Chunkserver(node), now);
         }

@@ -16,13 +16,15 @@ use super::chunkserver::Chunkserver;
 use super::holders::Condition;
 use super::standing::{Need, Standing};
 use super::{Replicas, SILENT_AFTER, Slot};
-use crate::fs::{Chunk, FileSystem};
+use crate::fs::{Chunk, Event, FileSystem};
 
 /// Copies under way to one server. These two bound the rate of repair, and so its cost to other traffic.
 const MAX_COPIES: usize = 256;
 const MAX_COPY_BYTES: u64 = 256 * MIB;
 /// After this a copy is taken to have failed.
 const COPY_TIMEOUT: Millis = 120_000;
+/// How long repair waits for a server's full report.
+const REPORT_PATIENCE: Millis = 120_000;
 /// The pause before a failed copy is tried again.
 const RETRY_PAUSE: Millis = 1_000;
 /// The same for a copy from damaged replicas, which fails for good if they are damaged in the same block.
@@ -36,7 +38,6 @@ const MAX_SKIPPED: usize = 16;
 /// What only the leader keeps.
 #[derive(Default)]
 pub struct Work {
-    began: Millis,
     /// Chunks to attend to, by their count of good copies.
     queue: BTreeSet<(u8, ChunkId)>,
     /// The last round of planning stopped only because it had done its share.
@@ -61,12 +62,6 @@ pub struct Work {
     last_deletion: Millis,
 }
 
-impl Work {
-    pub fn new(now: Millis) -> Self {
-        Self { began: now, ..Self::default() }
-    }
-}
-
 impl Replicas {
     /// Does a bounded step of background work. Returns chunks that must be sealed before they are copied.
     pub fn step(&mut self, fs: &FileSystem, now: Millis) -> Vec<ChunkId> {
@@ -81,10 +76,18 @@ impl Replicas {
     }
 
     /// Whether another step would get on at once.
-    pub fn has_work(&self) -> bool {
-        self.wants_pass
-            || self.pass.is_some()
-            || self.work.as_ref().is_some_and(|work| work.can_go_on || !work.to_seal.is_empty())
+    pub fn has_work(&self, now: Millis) -> bool {
+        self.can_pass(now) || self.work.as_ref().is_some_and(|work| work.can_go_on || !work.to_seal.is_empty())
+    }
+
+    /// While reports are coming in, a pass would find every chunk short of copies.
+    fn can_pass(&self, now: Millis) -> bool {
+        (self.wants_pass || self.pass.is_some()) && !self.awaits_reports(now)
+    }
+
+    /// Not for ever, since a server may never finish its report.
+    fn awaits_reports(&self, now: Millis) -> bool {
+        self.servers.iter().any(|server| server.is_awaited() && now < server.report_asked + REPORT_PATIENCE)
     }
 
     pub fn copying(&self) -> usize {
@@ -133,12 +136,7 @@ impl Replicas {
     /// Attends to the queue, as far as servers are free.
     pub(super) fn plan(&mut self, fs: &FileSystem, now: Millis) {
         self.work.iter_mut().for_each(|work| work.can_go_on = false);
-        let Some(work) = self.work.as_ref().filter(|work| !work.queue.is_empty()) else { return };
-        // Wait for reports, but not for ever on a server that never finishes one.
-        if self
-            .members()
-            .any(|server| server.is_awaited() && now < server.report_asked.max(work.began) + COPY_TIMEOUT)
-        {
+        if self.work.as_ref().is_none_or(|work| work.queue.is_empty()) || self.awaits_reports(now) {
             return;
         }
         let candidates = self.with_room();
@@ -230,7 +228,7 @@ impl Replicas {
     /// Deletes what is surplus, provided that the replicas which stay have each been reported in this term.
     fn trim(&mut self, id: ChunkId, chunk: &Chunk, standing: Standing, now: Millis) {
         let Standing { mut kept, leaving, spoilt, .. } = standing;
-        let mut surplus = [leaving, spoilt].concat();
+        let mut surplus = [&leaving[..], &spoilt].concat();
         while kept.len() > chunk.replication.into() {
             let least_wanted = |at: &usize| {
                 let server = self.server(kept[*at]);
@@ -290,10 +288,11 @@ impl Replicas {
 
     /// Examines the next few of all chunks, and clears out their void replicas.
     fn continue_pass(&mut self, fs: &FileSystem, now: Millis) {
-        if self.pass.is_none() && std::mem::take(&mut self.wants_pass) {
-            self.pass = Some(ChunkId(0));
+        if !self.can_pass(now) {
+            return;
         }
-        let Some(first) = self.pass else { return };
+        self.wants_pass &= self.pass.is_some();
+        let first = self.pass.unwrap_or(ChunkId(0));
         let mut ids: Vec<_> = self.holders.from(first.0).take(STEP + 1).map(|(id, _)| ChunkId(id)).collect();
         self.pass = if ids.len() > STEP { ids.pop() } else { None };
         for id in ids {
@@ -303,7 +302,7 @@ impl Replicas {
                 self.set_replica(replica.slot, id, None);
             }
             if fs.is_freed(id) {
-                self.follow(fs, crate::fs::Event::Freed(id), now);
+                self.follow(fs, Event::Freed(id), now);
             }
             self.examine(fs, id, now);
         }

@@ -16,6 +16,8 @@ use crate::fs::FileSystem;
 const MAX_ORDERS: usize = 20_000;
 /// How often the leader has everything reported again, to correct any drift.
 const REPORT_INTERVAL: Millis = 6 * 60 * 60 * 1000;
+/// Replicas whose rows are fetched before any is changed: few enough to stay in the nearest cache.
+const FETCHED_TOGETHER: usize = 128;
 
 /// What to tell the chunkserver.
 pub struct Answer {
@@ -66,10 +68,15 @@ impl Replicas {
 
         // Until the report begins, a beat may be a late one that this master's last life has seen overtaken.
         let believed = matches!(server.report, Report::Arriving | Report::Whole);
-        for &(chunk, state) in
-            beat.replicas.iter().filter(|(_, state)| believed || *state == ReplicaState::Gone)
-        {
-            self.note_report(fs, slot, chunk, state, now);
+        for group in beat.replicas.chunks(FETCHED_TOGETHER) {
+            if believed {
+                let ids = group.iter().map(|(chunk, _)| chunk.0);
+                fs.chunk_table().prefetch(ids.clone());
+                self.holders.prefetch(ids);
+            }
+            for &(chunk, state) in group.iter().filter(|(_, state)| believed || *state == ReplicaState::Gone) {
+                self.note_report(fs, slot, chunk, state, now);
+            }
         }
         for &chunk in &beat.finished {
             self.note_finished(fs, slot, chunk, now);
@@ -116,17 +123,17 @@ impl Replicas {
     }
 
     fn note_report(&mut self, fs: &FileSystem, slot: Slot, chunk: ChunkId, state: ReplicaState, now: Millis) {
-        let server = &mut self.servers[usize::from(slot)];
+        let (server, known) = (&mut self.servers[usize::from(slot)], fs.chunk(chunk));
         let (length, condition) = match state {
             ReplicaState::Gone => {
                 server.condemned.remove(&chunk);
-                if fs.chunk(chunk).is_some_and(|chunk| chunk.references == 0) {
+                if known.is_some_and(|chunk| chunk.references == 0) {
                     server.intact_from = Some(fs.history.next_chunk());
                 }
                 self.set_replica(slot, chunk, None);
                 return self.examine(fs, chunk, now);
             }
-            _ if fs.is_freed(chunk) => return self.order_deletion(slot, chunk, now),
+            _ if known.is_none() && fs.is_freed(chunk) => return self.order_deletion(slot, chunk, now),
             // A late write or copy can bring a replica back before its deletion has been reported.
             _ if server.condemned.contains(&chunk) => return self.order_deletion(slot, chunk, now),
             ReplicaState::Stored { length } => {
@@ -140,7 +147,7 @@ impl Replicas {
         if old.is_some_and(|old| old.condition == Condition::Claimed && old.length > length) {
             return;
         }
-        let committed = fs.chunk(chunk).map(|chunk| chunk.length);
+        let committed = known.map(|chunk| chunk.length);
         server.tally.unknown += u64::from(committed.is_none() && old.is_none() && self.work.is_some());
         let length = if condition == Condition::Damaged { committed.unwrap_or(0) } else { length };
         let arriving = server.report == Report::Arriving;

@@ -3,23 +3,26 @@
 use proto::ChunkId;
 use proto::admin::Mode;
 use proto::units::Millis;
+use smallvec::SmallVec;
 
 use super::chunkserver::Chunkserver;
 use super::holders::Condition;
 use super::{Replicas, Slot};
 use crate::fs::Chunk;
 
+type Slots = SmallVec<[Slot; 8]>;
+
 /// Where one chunk stands. Replicas that are being deleted are left out.
 #[derive(Default)]
 pub(super) struct Standing {
     /// Current, on live servers that are to keep them.
-    pub kept: Vec<Slot>,
+    pub kept: Slots,
     /// Current, on live servers that are being drained.
-    pub leaving: Vec<Slot>,
+    pub leaving: Slots,
     /// Damaged or short, on live servers.
-    pub spoilt: Vec<Slot>,
+    pub spoilt: Slots,
     /// Those of them that failed their checksums. Their other blocks can still be read.
-    pub damaged: Vec<Slot>,
+    pub damaged: Slots,
     /// Current, on servers that are expected back.
     away: usize,
 }

@@ -1,7 +1,7 @@
 //! The calls of clients and other servers.
 
 use proto::auth::Claims;
-use proto::heartbeat::Heartbeat;
+use proto::heartbeat::{Heartbeat, HeartbeatReply};
 use proto::master::{
     AwaitBulletin, Batch, Bulletin, CheckAccess, CloseSession, GetAttributes, GetBulletin, GetDefaults,
     GetManyAttributes, GetSpace, KeepAlive, List, ListTrash, Locate, MAX_LOOKUPS, Open, OpenRecords,
@@ -22,6 +22,7 @@ const MAX_PATHS: usize = 100_000;
 pub fn routes(routes: Routes<Master>) -> Routes<Master> {
     routes
         .call(batch)
+        .call(heartbeat)
         .call(await_bulletin)
         .call(|master: Master, caller, GetBulletin| async move {
             master.read(&caller, |core, _| Ok(core.bulletin())).await
@@ -96,13 +97,15 @@ pub fn routes(routes: Routes<Master>) -> Routes<Master> {
                 Err(error) => Err(error),
             }
         })
-        .call(|master: Master, _, beat: Heartbeat| async move {
-            let reply = master.shared.change(|core, now| core.heartbeat(&beat, now));
-            if !beat.finished.is_empty() {
-                master.shared.work.notify_one();
-            }
-            reply
-        })
+}
+
+async fn heartbeat(master: Master, _: Claims, beat: Heartbeat) -> Result<HeartbeatReply> {
+    let _turn = if beat.slice.is_some() { Some(master.reporting.lock().await) } else { None };
+    let reply = master.shared.change(|core, now| core.heartbeat(&beat, now));
+    if !beat.finished.is_empty() {
+        master.shared.work.notify_one();
+    }
+    reply
 }
 
 async fn await_bulletin(

@@ -33,6 +33,8 @@ struct Parts {
     shared: Arc<Shared>,
     /// Wakes requests that wait for the cluster to change.
     changed: Notify,
+    /// Slices of full reports queue for this, so that a thousand of them do not hold up every other request.
+    reporting: tokio::sync::Mutex<()>,
     /// The last count of a large cluster's chunks, and when it was taken.
     health: Mutex<Option<(Health, Millis)>>,
 }
@@ -48,6 +50,7 @@ pub async fn serve(host: Host, listener: Listener, config: Config) -> Result<()>
         group: group.clone(),
         shared,
         changed: Notify::new(),
+        reporting: tokio::sync::Mutex::new(()),
         health: Mutex::new(None),
     };
     let master = Master(Arc::new(parts));

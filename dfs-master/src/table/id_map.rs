@@ -1,6 +1,7 @@
 //! An ordered map from ids that were handed out in sequence. It stores no keys: one bit marks each row.
 
 use std::collections::BTreeMap;
+use std::hint::black_box;
 use std::ops::Index;
 use std::sync::Arc;
 
@@ -70,6 +71,10 @@ impl<V> Page<V> {
         Some(row)
     }
 
+    fn map<W>(&self, convert: impl Fn(&V) -> W) -> Arc<Page<W>> {
+        Arc::new(Page { present: self.present, rows: self.rows.iter().map(convert).collect() })
+    }
+
     /// The rows with their ids, given the bits of an id that lead to this page.
     fn iter(&self, above: u64) -> impl Iterator<Item = (u64, &V)> {
         let mut left = self.present;
@@ -89,6 +94,16 @@ impl<V: Clone> IdMap<V> {
     pub fn get(&self, id: u64) -> Option<&V> {
         let (book, page, row) = split(id);
         self.books.get(&book)?.get(page)?.get(row)
+    }
+
+    /// Brings these rows into the processor's cache. Lookups of scattered ids each wait twice for memory; taken a
+    /// level at a time, in loops this short, those waits overlap.
+    pub fn prefetch(&self, ids: impl Iterator<Item = u64>) {
+        let page_of = |(book, page, row)| Some((&**self.books.get(&book)?.get(page)?, row));
+        let pages: Vec<(&Page<V>, u32)> = ids.map(split).filter_map(page_of).collect();
+        black_box(pages.iter().fold(0, |all, (page, _)| all | page.present));
+        let rows: Vec<&V> = pages.into_iter().filter_map(|(page, row)| page.get(row)).collect();
+        rows.into_iter().for_each(|row| drop(black_box(row.clone())));
     }
 
     pub fn get_mut(&mut self, id: u64) -> Option<&mut V> {
@@ -125,6 +140,12 @@ impl<V: Clone> IdMap<V> {
 
     pub fn iter(&self) -> impl Iterator<Item = (u64, &V)> {
         self.from(0)
+    }
+
+    /// A map with the same ids, and the default value for each.
+    pub fn blank<W: Default>(&self) -> IdMap<W> {
+        let blank = |pages: &Page<Arc<Page<V>>>| pages.map(|rows| rows.map(|_| W::default()));
+        IdMap { books: self.books.iter().map(|(book, pages)| (*book, blank(pages))).collect() }
     }
 }
 

@@ -58,6 +58,11 @@ impl<T: Table> Undoable<T> {
         Some(old)
     }
 
+    /// Cannot be undone.
+    pub fn replace(&mut self, table: T) -> T {
+        std::mem::replace(&mut self.table, table)
+    }
+
     /// Keeps, or else undoes, the changes since the last call.
     pub fn settle(&mut self, keep: bool) {
         while !keep && let Some((key, old)) = self.before.pop() {

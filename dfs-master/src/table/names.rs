@@ -1,14 +1,34 @@
 //! The entries of every directory, in name order.
 
+use std::ops::Deref;
 use std::sync::Arc;
 
 use proto::FileId;
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
 use super::{IdMap, Table};
 
 /// Needs no allocation of its own up to 23 bytes.
-pub type Name = smol_str::SmolStr;
+///
+/// It is read back as a `String`, since a bare `SmolStr` asks to borrow from input that is kept whole.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(from = "String")]
+pub struct Name(SmolStr);
+
+impl<S: AsRef<str>> From<S> for Name {
+    fn from(name: S) -> Self {
+        Self(SmolStr::new(name))
+    }
+}
+
+impl Deref for Name {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}
 
 /// Entries in one page: 8 KiB to move on an insertion, and a few thousand pages for a million entries.
 const PAGE: usize = 256;
@@ -21,10 +41,10 @@ pub struct Names(IdMap<Vec<Page>>);
 
 /// The page that holds `name` or would take it, and its place there.
 fn find(pages: &[Page], name: &str) -> (usize, Result<usize, usize>) {
-    let page = pages.partition_point(|page| page[0].0.as_str() <= name).saturating_sub(1);
+    let page = pages.partition_point(|page| *page[0].0 <= *name).saturating_sub(1);
     (
         page,
-        pages.get(page).map_or(Err(0), |page| page.binary_search_by(|(other, _)| other.as_str().cmp(name))),
+        pages.get(page).map_or(Err(0), |page| page.binary_search_by(|(other, _)| str::cmp(other, name))),
     )
 }
 
