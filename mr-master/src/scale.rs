@@ -4,7 +4,7 @@
 //! include theirs. Run it with `cargo test --release -p mr-master --lib -- --ignored --nocapture`.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -12,7 +12,7 @@ use proto::auth::Secret;
 use proto::job::{JobCode, JobId, JobSpec, JobState, Output, Program, Split, SubmitJob, WatchJob};
 use proto::rpc::Transport;
 use proto::task::{Assignment, Success};
-use proto::worker::{Event, Finished, Order, Poll, Register, Report, WorkerInfo};
+use proto::worker::{Event, Finished, Order, Orders, Poll, Register, Report, WorkerInfo};
 use proto::{Address, ChunkId, Host, Result, Server};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::mpsc;
@@ -112,29 +112,32 @@ async fn run_worker(
         transport.call(&master, &Register { worker, epoch: 0, jobs, running, finished, cached }).await?;
     fleet.registered.fetch_add(1, Ordering::Relaxed);
     let (news, mut unsent) = mpsc::unbounded_channel();
-    let obey = async {
-        let mut received = 0;
-        loop {
-            for order in transport.call(&master, &Poll { session, received }).await? {
-                received += 1;
-                match order {
-                    Order::Launch(task) => drop(tokio::spawn(run_task(task, fleet.clone(), news.clone()))),
-                    Order::Serve(_) if fleet.maps_served.fetch_add(1, Ordering::Relaxed) + 1 == MAPS => {
-                        fleet.maps_done.cancel();
-                    }
-                    _ => {}
+    let received = AtomicU64::new(0);
+    let obey = |orders: Orders| {
+        for order in orders.unseen(&received) {
+            match order {
+                Order::Launch(task) => drop(tokio::spawn(run_task(task, fleet.clone(), news.clone()))),
+                Order::Serve(_) if fleet.maps_served.fetch_add(1, Ordering::Relaxed) + 1 == MAPS => {
+                    fleet.maps_done.cancel();
                 }
+                _ => {}
             }
+        }
+    };
+    let poll = async {
+        loop {
+            obey(transport.call(&master, &Poll { session, received: received.load(Ordering::Relaxed) }).await?);
         }
     };
     let report = async {
         loop {
             let mut events = Vec::new();
             unsent.recv_many(&mut events, usize::MAX).await;
-            transport.call(&master, &Report { session, events }).await?;
+            let received = received.load(Ordering::Relaxed);
+            obey(transport.call(&master, &Report { session, received, events }).await?);
         }
     };
-    tokio::select! { ended = obey => ended, ended = report => ended }
+    tokio::select! { ended = poll => ended, ended = report => ended }
 }
 
 fn huge_job() -> JobSpec {

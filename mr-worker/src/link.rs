@@ -6,10 +6,11 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use client::jobs::Locator;
-use proto::worker::{Event, Poll, Register, Report, Session};
+use proto::worker::{Event, Orders, Poll, Register, Report, Session};
 use proto::{Address, Error, Result};
 use tokio::time::{Instant, sleep, timeout};
 
@@ -56,9 +57,10 @@ impl Link<'_> {
         }
         self.epoch = session.epoch;
         tracing::info!(%address, epoch = session.epoch, "registered with mr-master");
+        let received = AtomicU64::new(0);
         tokio::select! {
-            ended = self.obey(&address, session) => ended,
-            ended = self.report(&address, session) => ended,
+            ended = self.poll(&address, session, &received) => ended,
+            ended = self.report(&address, session, &received) => ended,
         }
     }
 
@@ -69,28 +71,30 @@ impl Link<'_> {
         Register { worker, epoch: self.epoch, jobs, running, finished, cached }
     }
 
-    async fn obey(&self, master: &Address, session: Session) -> Result<Infallible> {
-        let mut received = 0;
+    fn obey(&self, orders: Orders, received: &AtomicU64) {
+        orders.unseen(received).for_each(|order| self.worker.carry_out(order));
+    }
+
+    async fn poll(&self, master: &Address, session: Session, received: &AtomicU64) -> Result<Infallible> {
         loop {
-            for order in self.worker.host.transport.call(master, &Poll { session, received }).await? {
-                self.worker.carry_out(order);
-                received += 1;
-            }
+            let poll = Poll { session, received: received.load(Ordering::Relaxed) };
+            self.obey(self.worker.host.transport.call(master, &poll).await?, received);
         }
     }
 
-    async fn report(&self, master: &Address, session: Session) -> Result<Infallible> {
+    async fn report(&self, master: &Address, session: Session, received: &AtomicU64) -> Result<Infallible> {
         let ledger = &self.worker.ledger;
         loop {
             ledger.until_news().await;
             let _or_else_progress_alone = timeout(PROGRESS_INTERVAL, ledger.until_urgent_news()).await;
-            let report = Report { session, events: ledger.take_news() };
-            self.worker.host.transport.call(master, &report).await?;
+            let report = Report { session, received: received.load(Ordering::Relaxed), events: ledger.take_news() };
+            let orders = self.worker.host.transport.call(master, &report).await?;
             for event in report.events {
                 if let Event::Finished(finished) = event {
                     ledger.acknowledge(finished.attempt);
                 }
             }
+            self.obey(orders, received);
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Calls between mr-master and workers, and from reducers and clients to workers.
 //!
 //! A worker [`Register`]s with all that it holds, and then keeps one [`Poll`] for orders open while it
-//! sends a [`Report`] whenever something has happened. There is one way to recover, whatever went wrong:
+//! sends a [`Report`] whenever something has happened. Orders that follow from a report come back in its
+//! reply, so a finished task and its successor cost one call. There is one way to recover, whatever went wrong:
 //! after any failed call the worker finds the active master and registers again, its tasks still running.
 //! The master then orders what it has no use for to be dropped. A poll whose connection closes, or
 //! silence for [`SILENCE_LIMIT`], means that the worker is lost.
@@ -12,6 +13,7 @@
 //! grows. A reduce learns of every such [`Source`], and reads down each list with [`FetchSegments`]. It takes
 //! the first sound segment of each map, and has all its input once it has one from every map.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use bytes::{Buf, BufMut, Bytes};
@@ -63,15 +65,29 @@ pub struct Session {
     pub id: u64,
 }
 
-/// Answers with the session's orders from number `received` on, as soon as there is one, or with none
-/// after [`POLL_WAIT`]. Orders are carried out in sequence.
+/// Answers as soon as there is an order past `received`, or with none after [`POLL_WAIT`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Poll {
     pub session: Session,
     /// Orders received so far in this session.
     pub received: u64,
 }
-call!(Poll => Vec<Order>, "/worker/poll", Server, Duration::from_secs(4));
+call!(Poll => Orders, "/worker/poll", Server, Duration::from_secs(4));
+
+/// A session's orders, from the first that is not known to have arrived. They are carried out in sequence.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Orders {
+    pub first: u64,
+    pub orders: Vec<Order>,
+}
+
+impl Orders {
+    /// Those that no other reply has brought already, which it counts as `received`.
+    pub fn unseen(self, received: &AtomicU64) -> impl Iterator<Item = Order> + use<> {
+        let seen = received.fetch_max(self.first + self.orders.len() as u64, Ordering::Relaxed);
+        self.orders.into_iter().skip(seen.saturating_sub(self.first) as usize)
+    }
+}
 
 /// Every order is safe to repeat, and one that names something unknown does nothing.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,9 +112,11 @@ pub enum Order {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
     pub session: Session,
+    /// As in a [`Poll`].
+    pub received: u64,
     pub events: Vec<Event>,
 }
-call!(Report => (), "/worker/report", Server, Duration::from_secs(5));
+call!(Report => Orders, "/worker/report", Server, Duration::from_secs(5));
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Event {

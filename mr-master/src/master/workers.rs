@@ -3,16 +3,16 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use proto::worker::{Order, POLL_WAIT, Poll, Register, Report, Session};
+use proto::worker::{Event, Order, Orders, POLL_WAIT, Poll, Register, Report, Session};
 use proto::{Error, Result};
 use tokio::sync::Notify;
 
-use super::Master;
+use super::{Master, State};
 
 /// Orders in one reply.
-const ORDERS_PER_POLL: usize = 1000;
+const ORDERS_PER_REPLY: usize = 1000;
 
-/// A session's orders, each kept until a poll shows that it arrived. A worker that stops polling loses its
+/// A session's orders, each kept until a call shows that it arrived. A worker that stops calling loses its
 /// session within the silence limit, which bounds this.
 #[derive(Default)]
 pub struct Outbox {
@@ -20,12 +20,16 @@ pub struct Outbox {
     first: u64,
     orders: VecDeque<Order>,
     changed: Arc<Notify>,
+    /// A report is being answered, and will take new orders with it.
+    answering: bool,
 }
 
 impl Outbox {
     pub fn push(&mut self, order: Order) {
         self.orders.push_back(order);
-        self.changed.notify_waiters();
+        if !self.answering || self.orders.len() > ORDERS_PER_REPLY {
+            self.changed.notify_waiters();
+        }
     }
 
     fn acknowledge(&mut self, received: u64) {
@@ -68,15 +72,14 @@ impl Master {
         self.state.lock().scheduler.retire(node)
     }
 
-    pub fn report(self: &Arc<Self>, Report { session, events }: Report) -> Result<()> {
-        self.update(|state| state.scheduler.report(session, events))
+    pub fn report(self: &Arc<Self>, Report { session, received, events }: Report) -> Result<Orders> {
+        self.update(|state| state.hear(session, received, events).map(|outbox| outbox.answering = true))?;
+        self.orders_for(session)
     }
 
-    pub async fn poll(self: &Arc<Self>, Poll { session, received }: Poll) -> Result<Vec<Order>> {
+    pub async fn poll(self: &Arc<Self>, Poll { session, received }: Poll) -> Result<Orders> {
         let changed = self.update(|state| {
-            state.scheduler.report(session, Vec::new())?;
-            let outbox = state.outboxes.entry(session.id).or_default();
-            outbox.acknowledge(received);
+            let outbox = state.hear(session, received, Vec::new())?;
             Ok::<_, Error>(outbox.orders.is_empty().then(|| outbox.changed.clone().notified_owned()))
         })?;
         if let Some(changed) = changed {
@@ -84,8 +87,41 @@ impl Master {
             self.wait(POLL_WAIT, changed).await?;
             open.session = None;
         }
-        let state = self.state.lock();
-        let outbox = state.outboxes.get(&session.id).ok_or(Error::WorkerSessionEnded)?;
-        Ok(outbox.orders.iter().take(ORDERS_PER_POLL).cloned().collect())
+        self.orders_for(session)
+    }
+
+    fn orders_for(&self, session: Session) -> Result<Orders> {
+        let mut state = self.state.lock();
+        let outbox = state.outboxes.get_mut(&session.id).ok_or(Error::WorkerSessionEnded)?;
+        outbox.answering = false;
+        Ok(Orders { first: outbox.first, orders: outbox.orders.iter().take(ORDERS_PER_REPLY).cloned().collect() })
+    }
+}
+
+impl State {
+    fn hear(&mut self, session: Session, received: u64, events: Vec<Event>) -> Result<&mut Outbox> {
+        self.scheduler.report(session, events)?;
+        let outbox = self.outboxes.entry(session.id).or_default();
+        outbox.acknowledge(received);
+        Ok(outbox)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicU64;
+
+    use proto::job::JobId;
+
+    use super::*;
+
+    #[test]
+    fn replies_that_overlap_or_cross_give_each_order_once_and_in_sequence() {
+        let order = |serial| Order::EndJob(JobId { seconds: 0, serial });
+        let received = AtomicU64::new(0);
+        let obeyed = [0..2, 0..1, 1..4, 0..3, 4..4, 2..5].into_iter().flat_map(|numbers| {
+            Orders { first: numbers.start.into(), orders: numbers.map(order).collect() }.unseen(&received)
+        });
+        assert_eq!(Vec::from_iter(obeyed), Vec::from_iter((0..5).map(order)));
     }
 }
