@@ -86,9 +86,8 @@ impl Reporter {
     pub fn beat(&mut self, store: &Store, load: u32) -> Heartbeat {
         self.changed.extend(&self.unanswered.changed);
         self.finished.extend(&self.unanswered.finished);
-        let take = |from: &mut BTreeSet<_>| {
-            Vec::from_iter(iter::from_fn(|| from.pop_first()).take(MAX_CHANGES))
-        };
+        let take =
+            |from: &mut BTreeSet<_>| Vec::from_iter(iter::from_fn(|| from.pop_first()).take(MAX_CHANGES));
         let (changed, finished) = (take(&mut self.changed), take(&mut self.finished));
         let named = BTreeSet::from_iter(changed.iter().chain(&finished));
         let mut replicas: Vec<_> = named.into_iter().map(|chunk| (*chunk, store.state(*chunk))).collect();

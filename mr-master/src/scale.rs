@@ -8,15 +8,16 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::FutureExt;
 use proto::auth::Secret;
-use proto::job::{JobCode, JobId, JobSpec, JobState, Output, Program, Split, SubmitJob, WatchJob};
+use proto::job::{AttemptId, JobCode, JobId, JobSpec, JobState, Output, Program, Split, SubmitJob, WatchJob};
 use proto::rpc::Transport;
-use proto::task::{Assignment, Success};
+use proto::task::Success;
 use proto::worker::{Event, Finished, Order, Orders, Poll, Register, Report, WorkerInfo};
 use proto::{Address, ChunkId, Host, Result, Server};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::mpsc;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 use tokio_util::sync::CancellationToken;
 
 use crate::election::Seat;
@@ -81,21 +82,45 @@ struct Fleet {
     maps_done: CancellationToken,
 }
 
-async fn run_task(assignment: Assignment, fleet: Arc<Fleet>, news: mpsc::UnboundedSender<Event>) {
-    if assignment.split.is_none() {
-        fleet.maps_done.cancelled().await;
+/// An attempt that has all its input.
+struct Running {
+    attempt: AttemptId,
+    elapsed_ms: u64,
+    ends: Instant,
+}
+
+impl Running {
+    fn start(attempt: AttemptId) -> Self {
+        let elapsed_ms = fastrand::u64(TASK_MS);
+        Self { attempt, elapsed_ms, ends: Instant::now() + Duration::from_millis(elapsed_ms) }
     }
-    let elapsed_ms = fastrand::u64(TASK_MS);
-    tokio::time::sleep(Duration::from_millis(elapsed_ms)).await;
-    let mut success = Success::default();
-    for name in COUNTERS {
-        success.counters.add("Map-Reduce Framework", name, 1 << 20);
+
+    fn finish(self) -> Event {
+        let mut success = Success::default();
+        for name in COUNTERS {
+            success.counters.add("Map-Reduce Framework", name, 1 << 20);
+        }
+        let Self { attempt, elapsed_ms, .. } = self;
+        Event::Finished(Box::new(Finished { attempt, outcome: Ok(success), elapsed_ms }))
     }
-    _ = news.send(Event::Finished(Box::new(Finished {
-        attempt: assignment.attempt,
-        outcome: Ok(success),
-        elapsed_ms,
-    })));
+}
+
+/// One timer serves all of a worker's slots, since whatever the stand-ins spend is lost to the master.
+async fn next_endings(
+    running: &mut Vec<Running>,
+    started: &mut mpsc::UnboundedReceiver<Running>,
+) -> Vec<Event> {
+    loop {
+        running.extend(std::iter::from_fn(|| started.try_recv().ok()));
+        let now = Instant::now();
+        match running.iter().map(|task| task.ends).min() {
+            Some(next) if next <= now => {
+                return running.extract_if(.., |task| task.ends <= now).map(Running::finish).collect();
+            }
+            Some(next) => running.extend(timeout_at(next, started.recv()).await.ok().flatten()),
+            None => running.extend(started.recv().await),
+        }
+    }
 }
 
 async fn run_worker(
@@ -111,12 +136,16 @@ async fn run_worker(
     let session =
         transport.call(&master, &Register { worker, epoch: 0, jobs, running, finished, cached }).await?;
     fleet.registered.fetch_add(1, Ordering::Relaxed);
-    let (news, mut unsent) = mpsc::unbounded_channel();
+    let (start, mut started) = mpsc::unbounded_channel();
     let received = AtomicU64::new(0);
     let obey = |orders: Orders| {
         for order in orders.unseen(&received) {
             match order {
-                Order::Launch(task) => drop(tokio::spawn(run_task(task, fleet.clone(), news.clone()))),
+                Order::Launch(map) if map.split.is_some() => _ = start.send(Running::start(map.attempt)),
+                Order::Launch(reduce) => {
+                    let (maps_done, start) = (fleet.maps_done.clone().cancelled_owned(), start.clone());
+                    tokio::spawn(maps_done.map(move |()| _ = start.send(Running::start(reduce.attempt))));
+                }
                 Order::Serve(_) if fleet.maps_served.fetch_add(1, Ordering::Relaxed) + 1 == MAPS => {
                     fleet.maps_done.cancel();
                 }
@@ -126,13 +155,17 @@ async fn run_worker(
     };
     let poll = async {
         loop {
-            obey(transport.call(&master, &Poll { session, received: received.load(Ordering::Relaxed) }).await?);
+            obey(
+                transport
+                    .call(&master, &Poll { session, received: received.load(Ordering::Relaxed) })
+                    .await?,
+            );
         }
     };
     let report = async {
+        let mut running = Vec::new();
         loop {
-            let mut events = Vec::new();
-            unsent.recv_many(&mut events, usize::MAX).await;
+            let events = next_endings(&mut running, &mut started).await;
             let received = received.load(Ordering::Relaxed);
             obey(transport.call(&master, &Report { session, received, events }).await?);
         }

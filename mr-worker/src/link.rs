@@ -87,7 +87,8 @@ impl Link<'_> {
         loop {
             ledger.until_news().await;
             let _or_else_progress_alone = timeout(PROGRESS_INTERVAL, ledger.until_urgent_news()).await;
-            let report = Report { session, received: received.load(Ordering::Relaxed), events: ledger.take_news() };
+            let report =
+                Report { session, received: received.load(Ordering::Relaxed), events: ledger.take_news() };
             let orders = self.worker.host.transport.call(master, &report).await?;
             for event in report.events {
                 if let Event::Finished(finished) = event {

@@ -166,7 +166,8 @@ impl Core {
 
         let answer = self.replicas.heartbeat(&self.fs, beat, now)?;
         // A lone master is about to lead, and would then have everything reported a second time.
-        reply.wants_full_report = answer.wants_full_report && (self.leading.is_some() || self.masters.len() != 1);
+        reply.wants_full_report =
+            answer.wants_full_report && (self.leading.is_some() || self.masters.len() != 1);
         reply.orders = answer.orders.into_iter().filter(|_| reply.authority.is_some()).collect();
         for order in &mut reply.orders {
             if let Order::Copy { extent, .. } = order {
@@ -237,6 +238,11 @@ impl Core {
             )
         });
         let outdated = self.fs.history.is_outdated().then(|| Error::OutdatedMaster.to_string());
-        outdated.into_iter().chain(strangers).chain(self.shortage()).chain(self.replicas.problems(now)).collect()
+        outdated
+            .into_iter()
+            .chain(strangers)
+            .chain(self.shortage())
+            .chain(self.replicas.problems(now))
+            .collect()
     }
 }

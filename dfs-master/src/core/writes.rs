@@ -173,11 +173,14 @@ impl Core {
 
     /// Says so if a file of the default replication could not be written for want of chunkservers.
     pub(super) fn shortage(&self) -> Option<String> {
-        let usual = Allocation { count: 1, replication: self.config.replication, near: None, avoid: Vec::new() };
+        let usual =
+            Allocation { count: 1, replication: self.config.replication, near: None, avoid: Vec::new() };
         match self.replicas.copies_for(&self.wanted(&usual)) {
             Err(Error::TooFewServers { needed, available }) if !self.replicas.expects_servers() => {
                 let or_else = if available == 1 { ", or set `replication = 1` on the masters" } else { "" };
-                Some(format!("a write needs {needed} chunkservers and {available} can take it; start another{or_else}"))
+                Some(format!(
+                    "a write needs {needed} chunkservers and {available} can take it; start another{or_else}"
+                ))
             }
             _ => None,
         }

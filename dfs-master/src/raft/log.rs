@@ -78,7 +78,8 @@ impl Log {
     pub fn open(dir: &Path) -> io::Result<Self> {
         let database = Database::builder(dir).cache_size(MIB).worker_threads(1).max_journaling_size(64 * MIB);
         // Opening would compress the whole journal again, to check its sums.
-        let database = database.journal_compression(CompressionType::None).open().map_err(io::Error::other)?;
+        let database =
+            database.journal_compression(CompressionType::None).open().map_err(io::Error::other)?;
         let options = || KeyspaceCreateOptions::default().max_memtable_size(8 * MIB);
         let stored = database.keyspace("log", options).map_err(io::Error::other)?;
         let get = |key| stored.get(key).map_err(io::Error::other);

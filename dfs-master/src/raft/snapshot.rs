@@ -52,7 +52,10 @@ impl<W> Summing<W> {
 impl<W: Write> Write for Summing<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.sum.update(bytes);
-        self.sink.write_all(bytes).map(|()| bytes.len()).map_err(|error| self.failure.insert(error).kind().into())
+        self.sink
+            .write_all(bytes)
+            .map(|()| bytes.len())
+            .map_err(|error| self.failure.insert(error).kind().into())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -77,7 +77,8 @@ impl Replicas {
 
     /// Whether another step would get on at once.
     pub fn has_work(&self, now: Millis) -> bool {
-        self.can_pass(now) || self.work.as_ref().is_some_and(|work| work.can_go_on || !work.to_seal.is_empty())
+        self.can_pass(now)
+            || self.work.as_ref().is_some_and(|work| work.can_go_on || !work.to_seal.is_empty())
     }
 
     /// While reports are coming in, a pass would find every chunk short of copies.

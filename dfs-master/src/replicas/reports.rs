@@ -74,7 +74,8 @@ impl Replicas {
                 fs.chunk_table().prefetch(ids.clone());
                 self.holders.prefetch(ids);
             }
-            for &(chunk, state) in group.iter().filter(|(_, state)| believed || *state == ReplicaState::Gone) {
+            for &(chunk, state) in group.iter().filter(|(_, state)| believed || *state == ReplicaState::Gone)
+            {
                 self.note_report(fs, slot, chunk, state, now);
             }
         }

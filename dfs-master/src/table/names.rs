@@ -42,10 +42,7 @@ pub struct Names(IdMap<Vec<Page>>);
 /// The page that holds `name` or would take it, and its place there.
 fn find(pages: &[Page], name: &str) -> (usize, Result<usize, usize>) {
     let page = pages.partition_point(|page| *page[0].0 <= *name).saturating_sub(1);
-    (
-        page,
-        pages.get(page).map_or(Err(0), |page| page.binary_search_by(|(other, _)| str::cmp(other, name))),
-    )
+    (page, pages.get(page).map_or(Err(0), |page| page.binary_search_by(|(other, _)| str::cmp(other, name))))
 }
 
 impl Names {

@@ -94,7 +94,10 @@ impl Master {
         let mut state = self.state.lock();
         let outbox = state.outboxes.get_mut(&session.id).ok_or(Error::WorkerSessionEnded)?;
         outbox.answering = false;
-        Ok(Orders { first: outbox.first, orders: outbox.orders.iter().take(ORDERS_PER_REPLY).cloned().collect() })
+        Ok(Orders {
+            first: outbox.first,
+            orders: outbox.orders.iter().take(ORDERS_PER_REPLY).cloned().collect(),
+        })
     }
 }
 
