@@ -18,9 +18,11 @@ class Row:
     title: str
     unit: str = "s"
     input: str = "words"
-    # The job row whose work this one does on another input, and what it adds to Quern's command.
+    # The job row whose work this one does on another input, and the arguments of a job of its own.
     like: str = ""
     options: tuple[str, ...] = ()
+    # Files of output, if the system is not to choose. DuckDB always writes one.
+    parts: int = 0
 
     @property
     def job(self) -> str:
@@ -29,6 +31,10 @@ class Row:
     @property
     def higher_is_better(self) -> bool:
         return self.unit in ("MB/s", "ops/s", "%")
+
+
+def counting(parameter: str) -> tuple[str, ...]:
+    return ("count", "--pattern", rf"{parameter}=(\d+)")
 
 
 JOBS = (
@@ -45,7 +51,7 @@ WIDE = (
     Row("sort-ascending", "Sort, already sorted", input="ascending", like="sort"),
     Row("sort-equal", "Sort, all lines equal", input="equal", like="sort"),
     Row("sort-huge", "Sort, 1 MB lines", input="huge", like="sort"),
-    Row("sort-reducers", "Sort, 1,000 reducers", input="distinct", like="sort", options=("--reducers", "1000")),
+    Row("sort-reducers", "Sort into 1,000 parts", input="distinct", like="sort", parts=1000),
     Row("count-hot", "Word count, one hot key", input="hot", like="wordcount"),
     Row("count-distinct", "Word count, all keys distinct", input="distinct", like="wordcount"),
     Row("count-gzip", "Word count, one gzip file", input="words.gz", like="wordcount"),
@@ -69,7 +75,8 @@ PATTERNS = (
 )
 INCREMENTAL = (
     Row("incremental-grep", "A filter, after 1% more log", input="log", options=("grep", "--pattern", "campaign=7&")),
-    Row("incremental-count", "A count, after 1% more log", input="log", options=("count", "--pattern", r"page=(\d+)")),
+    Row("incremental-few", "A count of 1,000 keys, after 1% more log", input="log", options=counting("campaign")),
+    Row("incremental-many", "A count of 100,000 keys, after 1% more log", input="log", options=counting("page")),
 )
 WEBHDFS = (
     Row("webhdfs-put", "WebHDFS write", "MB/s"),

@@ -1,4 +1,4 @@
-"""The job rows in DuckDB. Each line of stdin names a row, an input and an output folder."""
+"""The job rows in DuckDB. Each line of stdin names a row, an input, an output folder and a count of parts."""
 
 import sys
 from pathlib import Path
@@ -22,7 +22,7 @@ def main() -> None:
     database = duckdb.connect(config={"threads": CORES, "autoinstall_known_extensions": False})
     database.execute("SET enable_progress_bar = false")
     for request in sys.stdin:
-        row, source, output = request.rstrip("\n").split("\t")
+        row, source, output, _parts = request.rstrip("\n").split("\t")
         Path(output).mkdir()
         copy = f"COPY ({QUERIES[row]}) TO $part (FORMAT csv, HEADER false, DELIMITER '\t', QUOTE '', ESCAPE '')"
         database.execute(

@@ -21,7 +21,7 @@ class WarmEngine(System):
     def trials(self, row: Row) -> Iterator[Trial]:
         source, output = self.workspace.input(row.input), self.folder / "output"
         yield Trial(
-            run=lambda: self.ask(row.job, source, output),
+            run=lambda: self.ask(row.job, source, output, row.parts),
             reset=lambda: shutil.rmtree(output, ignore_errors=True),
             digest=lambda: self.workspace.digest(row.job, "cat", *sorted(output.glob("part-*"))),
             warm_up=True,
@@ -36,7 +36,7 @@ class DuckDb(WarmEngine):
 
 class Spark(WarmEngine):
     name = "Spark, warm"
-    rows = tuple(row.name for row in JOBS)
+    rows = (*(row.name for row in JOBS), "sort-reducers")
     module = "spark_jobs"
 
 

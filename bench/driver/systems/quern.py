@@ -76,7 +76,7 @@ class Quern(System):
                 yield self.pattern(cluster.store("words"), "random-reads", self.workspace.input("words"))
             case "records":
                 yield replace(self.pattern("/records", "records"), reset=lambda: cluster.remove("/records"))
-            case "incremental-grep" | "incremental-count":
+            case "incremental-grep" | "incremental-few" | "incremental-many":
                 yield from self.incremental(row)
             case "listing":
                 yield self.listing()
@@ -96,7 +96,8 @@ class Quern(System):
             case "budget":
                 yield self.budget()
             case _:
-                yield self.job(row, (*job_command(row.job, cluster.store(row.input)), *row.options))
+                parts = ("--reducers", str(row.parts)) if row.parts else ()
+                yield self.job(row, (*job_command(row.job, cluster.store(row.input)), *parts))
 
     def job(self, row: Row, command: tuple[str, ...], variant: str = "") -> Trial:
         cluster = self.cluster

@@ -1,4 +1,4 @@
-"""The job rows in Spark. Each line of stdin names a row, an input and an output folder."""
+"""The job rows in Spark. Each line of stdin names a row, an input, an output folder and a count of parts."""
 
 import os
 import sys
@@ -51,9 +51,12 @@ def main() -> None:
     }
     spark = SparkSession.builder.master(f"local[{CORES}]").config(map=settings).getOrCreate()
     for request in sys.stdin:
-        row, source, output = request.rstrip("\n").split("\t")
+        row, source, output, parts = request.rstrip("\n").split("\t")
         if row.startswith("users-"):
             pipe(spark, row, source, output)
+        elif int(parts):
+            ranges = spark.read.text(source).repartitionByRange(int(parts), "value")
+            ranges.sortWithinPartitions("value").write.text(output)
         else:
             query(row, spark.read.text(source)).write.text(output)
         print("done", flush=True)
