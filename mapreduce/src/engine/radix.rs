@@ -2,7 +2,7 @@
 //!
 //! Entries carry one [symbol](super::symbol) of their key, and are divided by its highest differing bits
 //! until the groups are small. Only entries whose symbols tie go back to the records, to load the next
-//! symbol after whatever prefix they all share. So no byte of a key is examined more than twice.
+//! symbol after whatever prefix they all share. So each byte of a key is examined only a few times.
 
 use std::ops::Range;
 
@@ -16,6 +16,8 @@ pub(super) type Entry = [u8; 16];
 
 /// Groups up to this size are sorted by insertion.
 const SMALL: usize = 24;
+/// Ties among up to this many entries are broken by comparing their keys outright.
+const FEW: usize = 4;
 /// The widest digit, in bits: its counts and write positions still fit the first two caches.
 const MAX_DIGIT: u32 = 12;
 /// How many entries ahead a record is prefetched: about one memory latency of work.
@@ -156,6 +158,9 @@ impl Sorter<'_> {
         entries.iter().take(AHEAD).for_each(|entry| touch(entry, depth));
 
         let rest = |entry: &Entry| &Span::at(records, offset_of(entry)).key(records)[depth..];
+        if entries.len() <= FEW {
+            return entries.sort_by_key(rest);
+        }
         let mut shared = rest(&entries[0]);
         for (index, entry) in entries.iter().enumerate().skip(1) {
             entries.get(index + AHEAD).inspect(|ahead| touch(ahead, depth));
