@@ -224,7 +224,7 @@ pub struct Success {
     /// Of a map, [`Digest::of_map`]. Of a reduce, the sum of the digests of the map outputs that it read.
     pub digest: Digest,
     /// The closed files at [`JobContext::staged_path`] 0, 1, …: the name of each in the output directory,
-    /// such as `part-00003.gz`, `errors/part-00003` or `_skipped/m-00003`. They are committed together.
+    /// such as `part-00003.gz`, `errors/part-00003` or `_skipped/part-m-00003`. They are committed together.
     /// No other task may use the same name.
     pub files: Vec<String>,
     pub counters: Counters,

@@ -141,3 +141,19 @@ fn a_disk_is_the_same_wherever_its_server_is_started_from() {
         "{saved}"
     );
 }
+
+#[test]
+fn a_path_is_refused_as_a_nodes_name() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    cluster.put("/data/kept", "grist");
+    let member = cluster.home().join("local/n1");
+    for name in ["/data", "../../data", "..", ""] {
+        let serve = ["serve", "--roles", "gateway", "--dir", member.to_str().unwrap(), "--node", name];
+        for command in [&["init", "--dir", "new", "--node", name][..], &serve] {
+            let refusal = cluster.fails(command);
+            assert!(refusal.contains(&format!("node name `{name}'")), "{refusal}");
+        }
+    }
+    assert_eq!(cluster.cat("/data/kept"), b"grist");
+    assert!(!cluster.dir().join("new").exists());
+}

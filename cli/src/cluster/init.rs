@@ -23,7 +23,7 @@ pub fn run(args: Args) -> Result<()> {
     if dir.secret()?.is_some() {
         return Err(Error::invalid(format!("folder {}", dir.0.display()), "it already belongs to a cluster"));
     }
-    let mut settings = overlay(&args.settings, &dir.settings()?)?;
+    let mut settings = overlay(&args.settings, &dir.settings()?)?.checked()?;
     if !settings.roles.get_or_insert_with(|| Role::ALL.to_vec()).contains(&Role::DfsMaster) {
         return Err(Error::invalid("roles", "the first machine must run a dfs-master"));
     }

@@ -32,7 +32,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let dir = args.dir.resolve()?;
-    let settings = overlay(&args.settings, &dir.settings()?.anchored_at(&dir.0))?;
+    let settings = overlay(&args.settings, &dir.settings()?.anchored_at(&dir.0))?.checked()?;
     let secret = match dir.secret()? {
         Some(secret) => secret,
         None => join(&dir, &settings).await?,

@@ -111,6 +111,18 @@ impl Settings {
         self.node.clone().unwrap_or_else(host_name).into()
     }
 
+    /// A gateway keeps a directory of its node's name in the file system, so that must be a name and no path.
+    pub fn checked(self) -> Result<Self> {
+        let node = self.node();
+        if ["", ".", ".."].contains(&&*node) || node.contains('/') {
+            return Err(Error::invalid(
+                format!("node name `{node}'"),
+                "it must be a name, such as host1, and not a path",
+            ));
+        }
+        Ok(self)
+    }
+
     pub fn rack(&self) -> String {
         self.rack.clone().unwrap_or_else(|| "r1".to_owned())
     }
