@@ -45,6 +45,9 @@ fn a_server_that_was_away_serves_nothing_stale_and_gives_back_what_was_removed()
     }
     assert_eq!(cluster.cat("/log"), b"first\nsecond\n");
     assert!(cluster.feed(&["put", "-", "/one-copy"], "x").failed().contains("needs 2 chunkservers"));
+    wait_until("the status to say why", || {
+        cluster.ok(&["status"]).contains("needs 2 chunkservers and 1 can")
+    });
 
     cluster.process("chunkserver", "n1").stop();
     let fsck = cluster.run(&["fsck", "--json"]);
