@@ -110,7 +110,7 @@ fn a_peer_of_another_version_is_told_both_versions() {
     let cluster = Cluster::start(&["--nodes", "1"]);
     let master = cluster.process("dfs-master", "m1").address;
     let (_, refusal) = http(&master, "GET", "/healthz", "quern-protocol: 99\r\n");
-    assert!(refusal.contains("protocol 1") && refusal.contains("speaks 99"), "{refusal}");
+    assert!(refusal.contains("protocol 2") && refusal.contains("speaks 99"), "{refusal}");
 }
 
 #[test]

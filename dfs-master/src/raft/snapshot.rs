@@ -19,7 +19,7 @@ use crate::table::Names;
 
 const MARK: &[u8; 7] = b"QUERNFS";
 /// Covers the entries of the log too, which never exists without a snapshot.
-const VERSION: u8 = 1;
+const VERSION: u8 = 2;
 /// Bytes of the mark and the version.
 const HEAD: usize = MARK.len() + 1;
 /// Bytes that are read or written at a time: few enough to stay in the processor's cache.
