@@ -9,8 +9,9 @@ use crate::store::Ticket;
 
 /// Parts of the names of settings that may hold a secret. The first is how Streaming's `-cmdenv` is stored.
 const SENSITIVE: [&str; 6] = ["stream.addenvironment.", ".env", "credential", "passw", "secret", "token"];
-/// Words that make a secret of a `key` that follows them. Most keys in settings are those of records.
-const KINDS_OF_KEY: [&str; 6] = ["access", "account", "api", "encryption", "private", "signing"];
+/// The same, wherever the name has separators. A bare `key` is not one: most keys in settings are records'.
+const SECRET_KEYS: [&str; 6] =
+    ["accesskey", "accountkey", "apikey", "encryptionkey", "privatekey", "signingkey"];
 
 pub fn record(output: &DfsPath, ticket: &Ticket, spec: &JobSpec) -> Change {
     let mut provenance = Provenance {
@@ -46,8 +47,8 @@ pub fn record(output: &DfsPath, ticket: &Ticket, spec: &JobSpec) -> Change {
 fn without_secrets(mut settings: Settings) -> Settings {
     for (key, value) in &mut settings.0 {
         let key = key.to_lowercase().replace(['_', '-'], ".");
-        let names_key = |kind| key.replace('.', "").contains(&format!("{kind}key"));
-        if SENSITIVE.iter().any(|part| key.contains(part)) || KINDS_OF_KEY.into_iter().any(names_key) {
+        let holds = |name: &str, parts: &[&str]| parts.iter().any(|part| name.contains(part));
+        if holds(&key, &SENSITIVE) || holds(&key.replace('.', ""), &SECRET_KEYS) {
             "(hidden)".clone_into(value);
         }
     }
