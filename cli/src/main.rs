@@ -67,7 +67,7 @@ fn main() -> ExitCode {
         return builtin::serve(&std::env::args_os().nth(2).unwrap_or_default().to_string_lossy());
     }
     // Hadoop's command lines are not clap's kind.
-    let words: Vec<OsString> = std::env::args_os().skip(1).collect();
+    let words: Vec<OsString> = hadoop::started_as().into_iter().chain(std::env::args_os().skip(1)).collect();
     let outcome = if fs::claims(&words) {
         run(None, async |_| fs::run(as_text(words)?).await)
     } else if hadoop::claims(&words) {

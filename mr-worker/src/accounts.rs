@@ -105,17 +105,23 @@ pub fn make_passage(dir: &Path) -> io::Result<()> {
     disk::set_mode(dir, 0o711)
 }
 
-fn check_reachable(dir: &Path) -> Result<()> {
-    for above in dir.canonicalize().context(dir.display())?.ancestors() {
-        if above.metadata().context(above.display())?.mode() & 0o001 == 0 {
-            let reason = format!(
-                "tasks run as users who cannot enter {0}; run `chmod o+x {0}`, or use a directory such as /var/lib/quern",
-                above.display()
-            );
-            return Err(Error::invalid(format!("worker directory {}", dir.display()), reason));
+/// The first of `path` and the directories above it that other users may not enter or run.
+pub fn closed_ancestor(path: &Path) -> io::Result<Option<PathBuf>> {
+    for above in path.canonicalize()?.ancestors() {
+        if above.metadata()?.mode() & 0o001 == 0 {
+            return Ok(Some(above.to_owned()));
         }
     }
-    Ok(())
+    Ok(None)
+}
+
+fn check_reachable(dir: &Path) -> Result<()> {
+    let Some(closed) = closed_ancestor(dir).context(dir.display())? else { return Ok(()) };
+    let reason = format!(
+        "tasks run as users who cannot enter {0}; run `chmod o+x {0}`, or use a directory such as /var/lib/quern",
+        closed.display()
+    );
+    Err(Error::invalid(format!("worker directory {}", dir.display()), reason))
 }
 
 #[cfg(test)]

@@ -102,7 +102,9 @@ impl Attempt {
     ) -> Result<(Success, Vec<Segment>), Failure> {
         let (worker, id) = (&self.worker, self.assignment.attempt);
         let token = self.job.token.lock().clone();
-        let mut runner = worker.runners.take(id.job, &token, site).await.map_err(failure_of)?;
+        let storage = worker.storage_access(token.clone());
+        let environment = worker.commands.environment(&storage);
+        let mut runner = worker.runners.take(id.job, &token, site, environment).await.map_err(failure_of)?;
         let limits = Limits::new(&worker.config, &site.policy, id.task.phase);
         let space = TaskSpace {
             node: worker.info.node.to_string(),
@@ -114,10 +116,7 @@ impl Attempt {
             map_output: site.map_output(id),
             memory_limit: limits.memory,
         };
-        let introduction = runner.is_new.then(|| ToTask::Job {
-            storage: worker.storage_access(token),
-            context: self.job.context.clone(),
-        });
+        let introduction = runner.is_new.then(|| ToTask::Job { storage, context: self.job.context.clone() });
 
         let places = [runner.room.clone(), space.map_output.clone()];
         let Runner { process: TaskProcess { channel, output, family, .. }, .. } = &mut runner;

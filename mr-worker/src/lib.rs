@@ -6,6 +6,7 @@
 
 mod accounts;
 mod attempt;
+mod commands;
 mod config;
 mod disk;
 mod job;
@@ -30,6 +31,7 @@ use proto::rpc::Listener;
 use proto::worker::ReadLog;
 use proto::{Address, Host, Result};
 
+pub use self::commands::HADOOP_PROGRAMS;
 pub use self::config::Config;
 pub use self::process::guard;
 pub use self::rehearsal::Rehearsal;

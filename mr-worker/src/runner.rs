@@ -1,6 +1,7 @@
 //! Task processes with their directories, and the pool in which they wait for their job's next attempt.
 
 use std::collections::VecDeque;
+use std::ffi::OsString;
 use std::fs;
 use std::io;
 use std::path::PathBuf;
@@ -43,8 +44,14 @@ impl Runners {
         Self { idle: Mutex::default(), places: Arc::new(Semaphore::new(slots as usize)) }
     }
 
-    /// An idle process of the job that holds `token`, or else a new one, in a clean room.
-    pub async fn take(&self, job: JobId, token: &Token, site: &Arc<Site>) -> Result<Runner> {
+    /// An idle process of the job that holds `token`, or else a new one with `environment`, in a clean room.
+    pub async fn take(
+        &self,
+        job: JobId,
+        token: &Token,
+        site: &Arc<Site>,
+        environment: Vec<(&'static str, OsString)>,
+    ) -> Result<Runner> {
         let (site, token) = (site.clone(), token.clone());
         if let Some(runner) = self.take_idle(job, &token) {
             return blocking(move || {
@@ -60,7 +67,8 @@ impl Runners {
         blocking(move || {
             let room = site.dir.join(format!("room.{:08x}", fastrand::u32(..)));
             furnish(&room, &site).context(room.display())?;
-            let process = TaskProcess::start(&site.executable, &room.join(WORK), site.account.uid);
+            let process =
+                TaskProcess::start(&site.executable, &room.join(WORK), site.account.uid, environment);
             Ok(Runner {
                 process: process.context("starting a task process")?,
                 room,

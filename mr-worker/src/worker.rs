@@ -14,6 +14,7 @@ use proto::{Host, IoContext, Result, blocking};
 use tokio_util::task::TaskTracker;
 
 use crate::accounts::Accounts;
+use crate::commands::Commands;
 use crate::job::Job;
 use crate::kept::Kept;
 use crate::ledger::Ledger;
@@ -31,6 +32,7 @@ pub struct Worker {
     /// Only outside the cluster, where a job's own token means nothing to this worker.
     pub shuffle_token: Option<Token>,
     pub accounts: Accounts,
+    pub commands: Commands,
     pub ledger: Ledger,
     pub logs: Arc<Logs>,
     pub shipped: Shipped,
@@ -58,6 +60,7 @@ impl Worker {
             info: WorkerInfo { node, rack, address, incarnation: fastrand::u64(..), slots, admins_only },
             cluster,
             shuffle_token: None,
+            commands: Commands::install(host.dir.join("hadoop"), accounts.isolates())?,
             accounts,
             ledger: Ledger::default(),
             logs: Logs::open(host.dir.join("logs"))?,

@@ -1,7 +1,7 @@
 //! Standing in for the `hadoop`, `hdfs` and `mapred` commands, so that existing scripts run unchanged.
 //!
 //! `dfs hadoop-home` writes three scripts of those names. Each hands its arguments to `dfs` with its own name
-//! in front, and they arrive in [`run`].
+//! in front, and they arrive in [`run`]. Tasks get links of those names to `dfs` itself.
 
 pub mod home;
 
@@ -9,6 +9,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::ExitCode;
 
+use mr_worker::HADOOP_PROGRAMS as PROGRAMS;
 use proto::{Error, Result};
 
 use crate::connect::Cluster;
@@ -16,9 +17,14 @@ use crate::fs;
 use crate::job::stream;
 use crate::output::say;
 
-const PROGRAMS: [&str; 3] = ["hadoop", "hdfs", "mapred"];
 /// The release whose behaviour is followed. mrjob chooses its flags by it.
 const HADOOP_VERSION: &str = "3.4.1";
+
+/// The name that `dfs` was started under, if it is that of one of Hadoop's programs.
+pub fn started_as() -> Option<OsString> {
+    let name = Path::new(&std::env::args_os().next()?).file_name()?.to_owned();
+    PROGRAMS.iter().any(|program| name == *program).then_some(name)
+}
 
 /// Whether the arguments of `dfs` are those of one of Hadoop's programs.
 pub fn claims(words: &[OsString]) -> bool {

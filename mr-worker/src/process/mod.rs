@@ -4,6 +4,7 @@ mod channel;
 mod guard;
 pub mod tree;
 
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
@@ -60,7 +61,12 @@ impl Family {
 
 impl TaskProcess {
     /// Starts `executable` in `home`, as `uid` if there is one. Blocks for the length of an `exec`.
-    pub fn start(executable: &Executable, home: &Path, uid: Option<u32>) -> io::Result<Self> {
+    pub fn start(
+        executable: &Executable,
+        home: &Path,
+        uid: Option<u32>,
+        environment: Vec<(&str, OsString)>,
+    ) -> io::Result<Self> {
         let (socket, their_socket) = socket_pair()?;
         let (lifeline, their_lifeline) = socket_pair()?;
         let (output, their_output) = io::pipe()?;
@@ -78,6 +84,7 @@ impl TaskProcess {
         command
             .env_clear()
             .envs(std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_inherited)));
+        command.envs(environment);
         command.env("HOME", home).env("TMPDIR", home).env(PROTOCOL_VARIABLE, VERSION.to_string());
         // Out of the worker's group, so that a signal to all of that leaves the guard to do its work.
         command.current_dir(home).process_group(0);

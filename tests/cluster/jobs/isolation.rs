@@ -93,5 +93,7 @@ fn a_users_task_is_isolated_or_is_not_run() {
     let seen = machine.task(&bob, &script, "-output -").ok();
     let [uid, groups, "map.sh"] = words(&seen)[..] else { panic!("{seen}") };
     assert!(uid != "0" && anns_uid != "0" && uid != anns_uid && groups == uid, "{seen}");
+    let denied = machine.task(&bob, "hadoop fs -ls /user/ann 2>&1; true", "-output -").ok();
+    assert!(denied.contains("Permission denied") && denied.starts_with("ls:"), "{denied}");
     assert!(machine.task(&bob, "cat", "-output /user/ann/taken").failed().contains("Permission denied"));
 }
