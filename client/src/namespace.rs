@@ -73,6 +73,13 @@ impl Client {
             .await
     }
 
+    /// Makes a directory that only its owner may enter, and that goes when the session ends.
+    pub async fn make_private_scratch_dir(&self, path: &DfsPath) -> Result<()> {
+        let properties = Properties { mode: Some(0o700), ..Properties::default() };
+        let close = Change::Set { path: path.clone(), properties };
+        self.batch(None, vec![Change::MakeScratchDir { path: path.clone() }, close]).await.map(drop)
+    }
+
     /// Makes an empty file and its missing parents, unless something is at `path` already.
     pub async fn create_if_missing(&self, path: &DfsPath, replication: Option<u8>) -> Result<()> {
         if if_present(self.stat(path).await)?.is_some() {

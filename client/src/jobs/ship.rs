@@ -9,7 +9,6 @@ use std::path::Path;
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use proto::job::{Archive, Blob, Content, ContentHash, Program, ShippedFile};
-use proto::namespace::Change;
 use proto::units::KIB;
 use proto::{DfsPath, Error, IoContext, PathFault, Result};
 use tempfile::NamedTempFile;
@@ -74,7 +73,7 @@ impl Shipment {
         };
         let dir = client.home()?.join(&format!(".shipping-{:016x}", fastrand::u64(..)))?;
         let target = dir.join("file")?;
-        client.apply(Change::MakeScratchDir { path: dir.clone() }).await?;
+        client.make_private_scratch_dir(&dir).await?;
         self.uploaded.push(dir);
         let hash = hash(&LocalStorage, &file, Some(client.create(&target, None).await?)).await?;
         Ok(Blob { hash, content: stored(&client.entry(&target).await?.into()) })

@@ -2,12 +2,13 @@
 
 use proto::auth::Claims;
 use proto::heartbeat::{Heartbeat, HeartbeatReply};
+use proto::job::Provenance;
 use proto::master::{
     AwaitBulletin, Batch, Bulletin, CheckAccess, CloseSession, GetAttributes, GetBulletin, GetDefaults,
     GetManyAttributes, GetSpace, KeepAlive, List, ListTrash, Locate, MAX_LOOKUPS, Open, OpenRecords,
     OpenSession, ReportDamage, Stat, Summarize,
 };
-use proto::namespace::Outcome;
+use proto::namespace::{Attributes, Outcome};
 use proto::rpc::Routes;
 use proto::{DfsPath, Error, Result};
 
@@ -23,6 +24,7 @@ pub fn routes(routes: Routes<Master>) -> Routes<Master> {
     routes
         .call(batch)
         .call(heartbeat)
+        .call(many_attributes)
         .call(await_bulletin)
         .call(|master: Master, caller, GetBulletin| async move {
             master.read(&caller, |core, _| Ok(core.bulletin())).await
@@ -52,15 +54,8 @@ pub fn routes(routes: Routes<Master>) -> Routes<Master> {
             master.read(&caller, |core, _| core.fs.summarize(&caller, &path)).await
         })
         .call(|master: Master, caller, GetAttributes(path)| async move {
-            master.read(&caller, |core, _| core.fs.attributes(&caller, &path)).await
-        })
-        .call(|master: Master, caller, GetManyAttributes(paths)| async move {
-            limit_paths(&paths, MAX_PATHS)?;
-            let of = |core: &crate::Core, path| match core.fs.attributes(&caller, path) {
-                Err(error) if error.is_not_found() => Ok(None),
-                found => found.map(Some),
-            };
-            master.read(&caller, |core, _| paths.iter().map(|path| of(core, path)).collect()).await
+            let attributes = master.read(&caller, |core, _| core.fs.attributes(&caller, &path)).await?;
+            Ok(Provenance::redact(attributes, &caller))
         })
         .call(|master: Master, caller, CheckAccess { path, bits }| async move {
             master.read(&caller, |core, _| core.fs.check_access(&caller, &path, bits)).await
@@ -118,6 +113,21 @@ async fn await_bulletin(
         return Err(Error::NotLeader { leader: None });
     }
     master.read(&caller, |core, _| Ok(core.bulletin())).await
+}
+
+async fn many_attributes(
+    master: Master,
+    caller: Claims,
+    GetManyAttributes(paths): GetManyAttributes,
+) -> Result<Vec<Option<Attributes>>> {
+    limit_paths(&paths, MAX_PATHS)?;
+    let of = |core: &crate::Core, path| match core.fs.attributes(&caller, path) {
+        Err(error) if error.is_not_found() => Ok(None),
+        found => found.map(Some),
+    };
+    let all: Vec<_> =
+        master.read(&caller, |core, _| paths.iter().map(|path| of(core, path)).collect()).await?;
+    Ok(all.into_iter().map(|found| Some(Provenance::redact(found?, &caller))).collect())
 }
 
 fn limit_paths(paths: &[DfsPath], most: usize) -> Result<()> {

@@ -173,8 +173,8 @@ impl Master {
 
     fn archive(&self, state: &mut State, EndedJob { report, profile, attempts }: EndedJob) {
         let Some(job) = state.jobs.remove(&report.id) else { return };
-        let cause = report.failure.as_ref().map(|failure| failure.message.as_str());
-        tracing::info!(job = %report.id, state = %report.state, seconds = report.seconds, cause, "job ended");
+        // A failure's message can quote a command or a setting, so it stays out of the log.
+        tracing::info!(job = %report.id, state = %report.state, seconds = report.seconds, "job ended");
         state.endings[report.state as usize] += 1;
         state.retention.add(&report, job.ticket.keeps_files(report.state));
         let summary = Summary { request: job.ticket.request, report };

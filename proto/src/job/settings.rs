@@ -34,6 +34,9 @@ pub mod keys {
 pub struct Settings(pub BTreeMap<String, String>);
 
 impl Settings {
+    /// Stands for a value that its reader may not see.
+    pub const HIDDEN: &str = "(hidden)";
+
     pub fn get(&self, key: &str) -> Option<&str> {
         self.0.get(key).map(String::as_str)
     }

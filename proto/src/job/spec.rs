@@ -6,8 +6,10 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::{JobId, Settings};
-use crate::ChunkId;
+use crate::auth::Claims;
 use crate::chunk::Extent;
+use crate::namespace::Attributes;
+use crate::{ChunkId, rpc};
 
 /// Maps in one job. The scheduler keeps a few hundred bytes for each.
 pub const MAX_MAPS: usize = 1_000_000;
@@ -151,4 +153,21 @@ pub struct Provenance {
 
 impl Provenance {
     pub const ATTRIBUTE: &str = "quern.provenance.v1";
+
+    /// `attributes` as `reader` may see them. Any setting can hold a secret, so the values are for the job's
+    /// submitter and administrators. The record names the submitter, so owning a copy of it reveals nothing.
+    pub fn redact(mut attributes: Attributes, reader: &Claims) -> Attributes {
+        let Some(stored) = attributes.get(Self::ATTRIBUTE).filter(|_| !reader.is_admin()) else {
+            return attributes;
+        };
+        match rpc::decode::<Self>(stored) {
+            Ok(record) if record.user == reader.user => {}
+            Ok(mut record) => {
+                record.settings.0.values_mut().for_each(|value| Settings::HIDDEN.clone_into(value));
+                attributes.insert(Self::ATTRIBUTE.to_owned(), rpc::encode(&record).into());
+            }
+            Err(_) => drop(attributes.remove(Self::ATTRIBUTE)),
+        }
+        attributes
+    }
 }

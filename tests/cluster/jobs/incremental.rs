@@ -104,11 +104,10 @@ fn why_names_the_job_and_notices_changed_input() {
     assert_eq!(why()["inputs"][0]["now"], "gone");
 
     cluster.put("/in", "a\n");
-    let options = "-input /in -output /out -cmdenv LOGIN=hunter2 -D db.Password=hunter2 \
-                   -D fs.azure.account.key.a=hunter2 -D colour=green";
+    let options = "-input /in -output /out -cmdenv LOGIN=ann -D colour=green";
     run_stream(&cluster, "map.sh", "cat", options).ok();
     let why = cluster.ok(&words("why /out"));
-    assert!(why.contains("colour=green") && why.contains("LOGIN=") && !why.contains("hunter2"), "{why}");
+    assert!(why.contains("colour=green") && why.contains("LOGIN=ann"), "{why}");
     assert!(why.contains("  mapper   map.sh\n"), "{why}");
 }
 

@@ -13,7 +13,6 @@ use client::Client;
 use mapreduce::input::{Block, Split, SplitReader};
 use mr_worker::Rehearsal;
 use proto::job::{JobId, Replay, Settings, TaskId};
-use proto::namespace::Change;
 use proto::task::{Blame, Failure};
 use proto::{DfsPath, Error, IoContext, Result};
 
@@ -183,7 +182,7 @@ impl Session<'_> {
         context.staging = self.staging.to_string();
         context.code.settings = settings;
         self.client.remove_all(self.staging).await?;
-        self.client.apply(Change::MakeScratchDir { path: self.staging.clone() }).await?;
+        self.client.make_private_scratch_dir(self.staging).await?;
         let mut log = Tee { echo, kept: Vec::new() };
         match self.rehearsal.run(context, &self.replay.maps, &self.replay.task, &mut log).await {
             Ok(()) => Ok(None),

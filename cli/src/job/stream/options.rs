@@ -97,7 +97,7 @@ pub struct Options {
     /// The same as --detach
     #[arg(long)]
     background: bool,
-    /// Print the job's settings
+    /// Print the names of the job's settings, and the values that cannot be secrets
     #[arg(long, alias = "debug")]
     verbose: bool,
     /// These concern Java and YARN only, and cannot change a result.
@@ -150,7 +150,7 @@ impl Options {
             }
         }
         if self.verbose {
-            settings.0.iter().for_each(|(key, value)| note!("{key}={value}"));
+            settings.0.iter().for_each(|(key, value)| note!("{key}={}", loggable(key, value)));
         }
 
         let mut job =
@@ -230,6 +230,29 @@ impl Options {
         }
         attachments
     }
+}
+
+/// What `-verbose` prints ends up in logs, so it shows only the numbers and flags of settings that Quern defines.
+fn loggable<'a>(key: &str, value: &'a str) -> &'a str {
+    use proto::job::keys as job;
+    const PLAIN: [&str; 15] = [
+        "mapreduce.job.maps",
+        keys::REDUCES,
+        keys::LAZY_OUTPUT,
+        job::MAP_ATTEMPTS,
+        job::REDUCE_ATTEMPTS,
+        job::MAP_BACKUPS,
+        job::REDUCE_BACKUPS,
+        job::TIMEOUT,
+        job::MAP_MEMORY_MB,
+        job::REDUCE_MEMORY_MB,
+        job::SCRATCH_MB,
+        job::SKIP_BAD_RECORDS,
+        job::SAMPLE,
+        job::MARK_SUCCESS,
+        job::REPLICATION,
+    ];
+    if PLAIN.contains(&key) { value } else { Settings::HIDDEN }
 }
 
 async fn exists(storage: &dyn Storage, path: &str) -> bool {
