@@ -47,7 +47,8 @@ fn provenance_shows_values_only_to_the_submitter_and_administrators() {
 
     users.run(&users.bob, &words("snapshot /tmp/out /tmp/snapshot")).ok();
     users.run(&users.bob, &words("cp -p /tmp/out /tmp/copy")).ok();
-    let paths = ["/tmp/out", "/tmp/snapshot", "/tmp/copy"];
+    users.assert_bob_learns_nothing("why /tmp/copy");
+    let paths = ["/tmp/out", "/tmp/snapshot"];
     for path in paths {
         let url = |token| users.run(token, &["why", path, "--json"]).json()["settings"]["url"].take();
         let admin = users.cluster.profile().token;
