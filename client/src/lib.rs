@@ -29,4 +29,4 @@ pub use self::storage::{
     ByteStream, Entries, Expansion, FileSink, Listing, LocalStorage, Storage, StoredFile, if_present,
     read_stdin, split_uri,
 };
-pub use self::webhdfs::WebHdfs;
+pub use self::webhdfs::{TokenCommand, WebHdfs};

@@ -17,7 +17,8 @@ use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{PrivateKeyDer, TrustAnchor};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
-use rustls::{ClientConfig, RootCertStore, ServerConfig};
+use rustls::version::{TLS12, TLS13};
+use rustls::{ClientConfig, RootCertStore, ServerConfig, SupportedProtocolVersion};
 use serde::{Deserialize, Serialize};
 
 use crate::units::{self, Millis};
@@ -40,6 +41,16 @@ pub struct Authority {
 pub(crate) struct Pin {
     subject: Vec<u8>,
     public_key: Vec<u8>,
+}
+
+impl Pin {
+    fn roots(self) -> RootCertStore {
+        RootCertStore::from_iter([TrustAnchor {
+            subject: self.subject.into(),
+            subject_public_key_info: self.public_key.into(),
+            name_constraints: None,
+        }])
+    }
 }
 
 impl Authority {
@@ -70,7 +81,7 @@ impl Authority {
 
     pub(crate) fn server_config(self: &Arc<Self>, host: &str) -> Result<ServerConfig> {
         let certificates = Certificates::new(self.clone(), host, units::now())?;
-        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        let builder = ServerConfig::builder_with_provider(provider()).with_protocol_versions(&[&TLS13]);
         Ok(builder.map_err(unusable)?.with_no_client_auth().with_cert_resolver(Arc::new(certificates)))
     }
 
@@ -94,12 +105,7 @@ impl Authority {
 
 /// Trusts the pinned authority and no other.
 pub(crate) fn client_config(pin: Option<Pin>) -> Result<ClientConfig> {
-    let roots = pin.into_iter().map(|pin| TrustAnchor {
-        subject: pin.subject.into(),
-        subject_public_key_info: pin.public_key.into(),
-        name_constraints: None,
-    });
-    trusting(RootCertStore::from_iter(roots))
+    client_with(pin.map_or_else(RootCertStore::empty, Pin::roots), &[&TLS13])
 }
 
 /// Trusts the authority that `token` pins, if it pins one.
@@ -107,8 +113,13 @@ pub fn pinned_by(token: &crate::auth::Token) -> Result<Option<ClientConfig>> {
     token.pin().map(|pin| client_config(Some(pin))).transpose()
 }
 
+/// For other people's servers. Ours speak only TLS 1.3, but Hadoop's by default speak only 1.2.
 pub fn trusting(roots: RootCertStore) -> Result<ClientConfig> {
-    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    client_with(roots, &[&TLS13, &TLS12])
+}
+
+fn client_with(roots: RootCertStore, versions: &[&'static SupportedProtocolVersion]) -> Result<ClientConfig> {
+    let builder = ClientConfig::builder_with_provider(provider()).with_protocol_versions(versions);
     Ok(builder.map_err(unusable)?.with_root_certificates(roots).with_no_client_auth())
 }
 
@@ -163,7 +174,23 @@ fn unusable(error: impl fmt::Display) -> Error {
 
 #[cfg(test)]
 mod tests {
+    use tokio_rustls::{TlsAcceptor, TlsConnector};
+
     use super::*;
+
+    #[tokio::test]
+    async fn our_servers_speak_only_tls_1_3() {
+        let authority = Arc::new(Authority::generate().unwrap());
+        let acceptor = TlsAcceptor::from(Arc::new(authority.server_config("n1.example").unwrap()));
+        for (version, is_accepted) in [(&TLS12, false), (&TLS13, true)] {
+            let config = client_with(authority.pin().clone().roots(), &[version]).unwrap();
+            let (near, far) = tokio::io::duplex(1 << 16);
+            let connecting =
+                TlsConnector::from(Arc::new(config)).connect("localhost".try_into().unwrap(), near);
+            let (_, accepted) = tokio::join!(connecting, acceptor.accept(far));
+            assert_eq!(accepted.is_ok(), is_accepted);
+        }
+    }
 
     #[test]
     fn a_certificate_is_renewed_before_it_expires() {

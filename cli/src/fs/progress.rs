@@ -35,10 +35,11 @@ pub async fn with_bar<T>(meter: &Meter, total: Option<u64>, work: impl Future<Ou
     }
 }
 
-/// Prints what the client library has to say about files that a copy leaves out or behind.
+/// Prints what the client library has to say about files that a copy leaves out or behind, and about its waits.
 pub fn show_warnings() {
-    let copies =
-        Targets::new().with_targets(["client::storage", "client::transfer"].map(|part| (part, Level::WARN)));
+    let copies = Targets::new().with_targets(
+        ["client::storage", "client::transfer", "client::webhdfs"].map(|part| (part, Level::WARN)),
+    );
     let lines =
         tracing_subscriber::fmt::layer().without_time().with_target(false).with_writer(std::io::stderr);
     tracing_subscriber::registry().with(lines).with(copies).init();

@@ -39,9 +39,11 @@ type Share = Vec<(DfsPath, DfsPath)>;
 
 /// Runs the job, and returns its exit code.
 pub async fn run(args: &Args, mirror: &Mirror, files: Vec<Step>, cluster: &Cluster) -> Result<ExitCode> {
-    let (source, target) = (url(&mirror.from, &args.source), url(&mirror.to, &args.target));
+    let (source, source_token) = access(&mirror.from, &args.source).await;
+    let (target, target_token) = access(&mirror.to, &args.target).await;
     let mut arguments = tempfile::NamedTempFile::new().context(ARGUMENTS)?;
-    let json = serde_json::to_vec(&Args { source, target, ..args.clone() }).context(ARGUMENTS)?;
+    let json = serde_json::to_vec(&Args { source, target, source_token, target_token, ..args.clone() })
+        .context(ARGUMENTS)?;
     arguments.write_all(&json).context(ARGUMENTS)?;
 
     let client = cluster.client()?;
@@ -59,9 +61,12 @@ pub async fn run(args: &Args, mirror: &Mirror, files: Vec<Step>, cluster: &Clust
     client.remove_all(&input).await.and(outcome)
 }
 
-/// How a task reaches `end`, as the same user.
-fn url(end: &End, typed: &str) -> String {
-    if let End::WebHdfs(server) = end { server.url() } else { typed.to_owned() }
+/// The URL and token with which a task reaches `end`, as the same user.
+async fn access(end: &End, typed: &str) -> (String, Option<String>) {
+    match end {
+        End::WebHdfs(server) => (server.url(), server.token().await.map(|token| token.reveal().to_owned())),
+        _ => (typed.to_owned(), None),
+    }
 }
 
 async fn write_shares(client: &Client, path: &DfsPath, files: Vec<Step>) -> Result<()> {
@@ -94,12 +99,17 @@ impl Program for Copier {
         while let Some(block) = input.next_block()? {
             for record in block.records() {
                 let copying = copy(&mirror, serde_json::from_slice(record.value)?);
-                task.runtime().block_on(async {
+                let copied = task.runtime().block_on(async {
                     tokio::select! {
                         copied = copying => copied,
                         never = beat(task) => never,
                     }
-                })?;
+                });
+                match copied {
+                    // Another attempt would show the same token. Only the command can get a new one.
+                    Err(error @ Error::Invalid { .. }) => note!("{error}"),
+                    copied => copied?,
+                }
             }
         }
         task.count("Sync", "Bytes copied", mirror.options.meter.bytes() as i64);
@@ -114,7 +124,10 @@ impl Program for Copier {
 async fn copy(mirror: &Mirror, share: Share) -> Result<()> {
     let from = &mirror.from.storage();
     let steps = stream::iter(share).map(|(source, target)| async move {
-        Ok::<_, Error>(from.find(&source, true).await?.map(|source| Step { source, target, exists: true }))
+        match from.lookup(&source, true).await {
+            Err(Error::Path { .. } | Error::Refused { .. }) => Ok(None),
+            found => found.map(|source| Some(Step { source, target, exists: true })),
+        }
     });
     let steps = steps.buffered(LOOKUPS).try_filter_map(future::ok).try_collect().await?;
     mirror.copy(steps).await?.iter().for_each(|failure| note!("{failure}"));

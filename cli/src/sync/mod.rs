@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use client::sync::{Difference, End, Mirror};
 use client::transfer::{Meter, Options, Preserve, unless_interrupted};
-use client::{WebHdfs, split_uri};
+use client::{TokenCommand, WebHdfs, split_uri};
 use proto::auth::Token;
 use proto::units::parse_size;
 use proto::{Error, Result};
@@ -20,7 +20,7 @@ use crate::output::{self, note, say};
 
 #[derive(Clone, clap::Args, Serialize, Deserialize)]
 pub struct Args {
-    /// A local path, hdfs:///PATH on this cluster, or [s]webhdfs://[USER@]HOST:PORT/PATH
+    /// A local path, hdfs:///PATH on this cluster, or [s]webhdfs://[USER@]HOST:PORT[,HOST:PORT]/PATH
     source: String,
     /// In any of the same forms; it ends up holding what SOURCE holds
     target: String,
@@ -54,6 +54,14 @@ pub struct Args {
     /// The same for a WebHDFS target
     #[arg(long, value_name = "TOKEN", env = "DFS_TARGET_TOKEN", hide_env_values = true)]
     target_token: Option<String>,
+    /// A shell command that prints the source's token; it is run again whenever that has expired
+    #[arg(long, value_name = "COMMAND", env = "DFS_SOURCE_TOKEN_COMMAND", hide_env_values = true)]
+    #[serde(skip)]
+    source_token_command: Option<String>,
+    /// The same for the target's token
+    #[arg(long, value_name = "COMMAND", env = "DFS_TARGET_TOKEN_COMMAND", hide_env_values = true)]
+    #[serde(skip)]
+    target_token_command: Option<String>,
     /// Print the totals as JSON
     #[arg(long)]
     json: bool,
@@ -67,12 +75,13 @@ struct Totals {
     deleted: usize,
 }
 
-pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
+pub async fn run(mut args: Args, cluster: &Cluster) -> Result<ExitCode> {
     if split_uri(&args.source).is_none() && split_uri(&args.target).is_none() {
         let advice = "both are local; write hdfs:///PATH for the cluster, or file:///PATH if that is meant";
         return Err(Error::invalid("paths", advice));
     }
     show_warnings();
+    args.fetch_tokens().await?;
     let mirror = args.mirror(|| cluster.client())?;
     let mirror = Mirror { options: Options { cancel: interruption()?, ..mirror.options }, ..mirror };
     let source = mirror.from.storage().resolve(&args.source).await?;
@@ -100,8 +109,10 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
         difference
             .failures
             .extend(with_bar(&mirror.options.meter, Some(totals.bytes), mirror.copy(files)).await?);
-        if difference.failures.is_empty() {
-            mirror.finish(&difference).await?;
+        match mirror.finish(&difference).await {
+            // It may only follow from an earlier failure, which must not go unnamed.
+            Err(error) if !difference.failures.is_empty() => difference.failures.push(error),
+            finished => finished?,
         }
     } else if !args.json {
         list(&difference)?;
@@ -126,14 +137,30 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
 }
 
 impl Args {
+    /// Runs the token commands of the WebHDFS ends that have no token yet.
+    async fn fetch_tokens(&mut self) -> Result<()> {
+        for (url, token, command) in [
+            (&self.source, &mut self.source_token, &self.source_token_command),
+            (&self.target, &mut self.target_token, &self.target_token_command),
+        ] {
+            if let Some(command) = command.clone().filter(|_| token.is_none() && WebHdfs::serves(url)) {
+                *token = Some(TokenCommand(command).run().await?.reveal().to_owned());
+            }
+        }
+        Ok(())
+    }
+
     fn mirror(&self, client: impl Fn() -> Result<client::Client>) -> Result<Mirror> {
-        let end = |text: &str, token: &Option<String>| match split_uri(text) {
+        let end = |text: &str, token: &Option<String>, command: &Option<String>| match split_uri(text) {
             None | Some(("file", ..)) if self.job => {
                 Err(Error::invalid("--job", "workers cannot reach local files"))
             }
             None | Some(("file", ..)) => Ok(End::Local),
             Some(("hdfs", ..)) => client().map(End::Cluster),
-            Some(_) => WebHdfs::new(text, token.as_deref().map(Token::new).as_ref()).map(End::WebHdfs),
+            Some(_) => {
+                let (token, command) = (token.as_deref().map(Token::new), command.clone().map(TokenCommand));
+                WebHdfs::with_token_command(text, token.as_ref(), command).map(End::WebHdfs)
+            }
         };
         let options = Options {
             parallel: self.parallel.into(),
@@ -141,7 +168,8 @@ impl Args {
             meter: Arc::new(self.rate.map_or_else(Meter::default, Meter::limited)),
             ..Options::default()
         };
-        let (from, to) = (end(&self.source, &self.source_token)?, end(&self.target, &self.target_token)?);
+        let from = end(&self.source, &self.source_token, &self.source_token_command)?;
+        let to = end(&self.target, &self.target_token, &self.target_token_command)?;
         Ok(Mirror {
             from,
             to,

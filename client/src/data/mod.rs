@@ -30,6 +30,7 @@ pub use proto::Buffer;
 use self::allocator::Stash;
 pub use self::reader::{FileReader, RangeReader};
 pub use self::records::RecordAppender;
+pub(crate) use self::retry::Retry;
 use self::small::{ByServer, SmallRead, SmallWrite};
 use self::suspects::Suspects;
 pub use self::writer::FileWriter;

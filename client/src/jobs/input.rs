@@ -13,7 +13,7 @@ use crate::glob::is_pattern;
 pub async fn absolute_pattern(storage: &dyn Storage, text: &str) -> Result<String> {
     let (base, rest) = storage.anchor(text).await?;
     let is_relative = !rest.starts_with('/');
-    match base.join(rest) {
+    match storage.join(&base, rest) {
         Ok(path) if !is_relative || !is_pattern(base.as_str()) => Ok(path.to_string()),
         Ok(path) if storage.find(&path, false).await?.is_some() => Ok(path.to_string()),
         _ if is_pattern(rest) && is_relative => Ok(format!("{}/{rest}", escape(base.as_str()))),

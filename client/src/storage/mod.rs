@@ -1,8 +1,10 @@
 //! What jobs and file commands need of a file system. [`Client`](crate::Client) and [`LocalStorage`] both
 //! provide it, so the same code runs on a cluster and on local files.
 
+pub(crate) mod acl;
 mod cluster;
 pub(crate) mod local;
+pub(crate) mod walk;
 
 use std::ops::Range;
 
@@ -34,7 +36,7 @@ pub type ByteStream = BoxStream<'static, Result<Bytes>>;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Listing {
     pub recursive: bool,
-    /// Needed to read the files that are listed.
+    /// Needed to read or copy the files that are listed. An entry that has an ACL then shows a mode that is safe without it.
     pub with_extents: bool,
 }
 
@@ -74,6 +76,11 @@ pub struct StoredFile {
 pub trait Storage: Send + Sync + 'static {
     /// Splits a path as a user writes it (relative, absolute or a URI) into where it starts and the rest.
     async fn anchor<'a>(&self, text: &'a str) -> Result<(DfsPath, &'a str)>;
+
+    /// Where `path` leads from `base`.
+    fn join(&self, base: &DfsPath, path: &str) -> Result<DfsPath> {
+        base.join(path)
+    }
 
     /// `path` as a URI, as Hadoop shows it to tasks.
     fn uri(&self, path: &DfsPath) -> String;
@@ -116,7 +123,7 @@ pub trait Storage: Send + Sync + 'static {
     /// The absolute path that a user means by `text`.
     async fn resolve(&self, text: &str) -> Result<DfsPath> {
         let (base, rest) = self.anchor(text).await?;
-        base.join(rest)
+        self.join(&base, rest)
     }
 
     /// As [`lookup`](Self::lookup), with `None` if there is nothing at `path`.
@@ -128,8 +135,9 @@ pub trait Storage: Send + Sync + 'static {
     async fn expand(&self, text: &str, with_extents: bool) -> Result<Expansion> {
         let (base, rest) = self.anchor(text).await?;
         let is_pattern = glob::is_pattern(rest);
-        let exact = match base.join(rest) {
-            Ok(path) => self.find(&path, with_extents).await?,
+        let exact = match if_present(self.join(&base, rest)) {
+            Ok(Some(path)) => self.find(&path, with_extents).await?,
+            Ok(None) => None,
             // Braces can make a pattern longer than any name.
             Err(_) if is_pattern => None,
             Err(error) => return Err(error),

@@ -7,7 +7,7 @@ use proto::namespace::{Entry, Properties};
 use proto::{DfsPath, Error, PathFault, Result};
 
 use super::overlap::{self, Twins};
-use super::{End, Mirror, local, verify};
+use super::{End, Mirror, local, source, verify};
 use crate::Listing;
 use crate::storage::DRAFT_PREFIX;
 use crate::transfer::{Step, run_all};
@@ -20,7 +20,7 @@ pub struct Difference {
     pub in_the_way: Vec<DfsPath>,
     pub directories: Vec<DfsPath>,
     pub files: Vec<Step>,
-    /// Not in the source. Empty unless the sync deletes.
+    /// Not in the source. Empty unless the sync deletes, and all of the source could be listed.
     pub surplus: Vec<DfsPath>,
     /// To be set on directories and on unchanged files.
     pub properties: Vec<(DfsPath, Properties)>,
@@ -64,9 +64,8 @@ impl Mirror {
         if overlap && from.uri(source) == to.uri(source) {
             return Err(overlap::refusal(source, target));
         }
-        let (sources, targets) =
-            future::try_join(tree(&self.from, Some(top)), tree(&self.to, to.find(target, true).await?))
-                .await?;
+        let ((sources, unlisted), targets) =
+            future::try_join(source::tree(&self.from, top), target_tree(&self.to, target)).await?;
         if matches!((&self.from, &self.to), (End::Local, End::Local)) {
             local::refuse_links_into(target, &sources)?;
         }
@@ -115,6 +114,10 @@ impl Mirror {
         );
         if matches!(self.from, End::Local) {
             local::spare_copies_of_broken_links(source, &mut difference)?;
+        }
+        if !unlisted.is_empty() {
+            difference.surplus.clear();
+            difference.failures.extend(unlisted);
         }
         self.note_directories(directories, &mut difference);
         if matches!(self.to, End::Local) {
@@ -201,10 +204,11 @@ impl Mirror {
 }
 
 /// `top` and all below it, depth first.
-async fn tree(end: &End, top: Option<Entry>) -> Result<Vec<Entry>> {
-    let mut entries = Vec::from_iter(top);
+async fn target_tree(end: &End, top: &DfsPath) -> Result<Vec<Entry>> {
+    let listing = Listing { recursive: true, with_extents: end.has_extents() };
+    let mut entries = Vec::from_iter(end.storage().find(top, listing.with_extents).await?);
     if let Some(dir) = entries.first().filter(|top| top.status.is_dir()) {
-        let below: Vec<_> = end.storage().list(&dir.path, Listing::TREE.with_extents()).try_collect().await?;
+        let below: Vec<_> = end.storage().list(&dir.path, listing).try_collect().await?;
         entries.extend(below);
     }
     Ok(entries)

@@ -9,6 +9,7 @@ use proto::namespace::Entry;
 use proto::{DfsPath, Error, Result, blocking};
 
 use super::{Difference, overlap};
+use crate::if_present;
 use crate::storage::local::AtPath;
 
 /// Local listings follow symbolic links, but a sync must change nothing outside `target`. It may remove a link itself.
@@ -54,14 +55,13 @@ pub fn spare_copies_of_broken_links(source: &DfsPath, difference: &mut Differenc
     Ok(())
 }
 
-/// Makes a file's contents durable.
-pub async fn sync_file(path: DfsPath) -> Result<()> {
-    blocking(move || File::open(path.as_str()).and_then(|file| file.sync_all()).at(&path)).await
-}
-
-/// Makes every name, mode and time durable on the file system that holds `path`.
+/// Makes every name, mode and time durable on the file system that holds `path`, if a copy has put anything there.
 pub async fn sync_file_system(path: DfsPath) -> Result<()> {
-    blocking(move || rustix::fs::syncfs(File::open(path.as_str()).at(&path)?).at(&path)).await
+    blocking(move || match if_present(File::open(path.as_str()).at(&path))? {
+        Some(file) => rustix::fs::syncfs(file).at(&path),
+        None => Ok(()),
+    })
+    .await
 }
 
 fn is_link(path: &DfsPath) -> bool {

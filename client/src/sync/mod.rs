@@ -7,6 +7,7 @@
 mod compare;
 mod local;
 mod overlap;
+mod source;
 mod verify;
 
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use proto::units::MIB;
 use proto::{DfsPath, Error, Result};
 
 pub use self::compare::Difference;
+use crate::storage::walk::concerns_one_path;
 use crate::transfer::{self, Options, Preserve, Step, run_all, unless_interrupted};
 use crate::{Client, LocalStorage, Storage, WebHdfs};
 
@@ -37,7 +39,7 @@ pub enum End {
 pub struct Mirror {
     pub from: End,
     pub to: End,
-    /// Remove what the source does not have. On the cluster, it goes to the trash.
+    /// Remove what the source does not have. On a Quern, it goes to the trash.
     pub delete: bool,
     /// Compare the contents of files whose lengths agree, whatever their times.
     pub by_contents: bool,
@@ -54,6 +56,11 @@ impl End {
             Self::Cluster(client) => Arc::new(client.clone()),
             Self::WebHdfs(server) => Arc::new(server.clone()),
         }
+    }
+
+    /// Whether reading a file here takes its extents. Elsewhere a target is looked up without, to see it as it is.
+    fn has_extents(&self) -> bool {
+        matches!(self, Self::Cluster(_))
     }
 
     /// Whether files here can be given to `source`'s owner. Only trying tells for a WebHDFS server.
@@ -107,10 +114,9 @@ impl Mirror {
         cause.map_or(Ok(failures), Err)
     }
 
-    /// Removes what is surplus, and sets the modes, owners and times that differ. It is for after a copy in
-    /// which nothing failed.
+    /// Sets the modes, owners and times that differ and, unless `difference` has failures, removes what is surplus.
     pub async fn finish(&self, difference: &Difference) -> Result<()> {
-        if !difference.surplus.is_empty() {
+        if !difference.surplus.is_empty() && difference.failures.is_empty() {
             // A file that has moved in the source must have its new name for good before it loses the old.
             self.make_durable(&difference.target).await?;
             self.remove(&difference.surplus).await?;
@@ -119,7 +125,7 @@ impl Mirror {
         self.make_durable(&difference.target).await
     }
 
-    /// A cluster's changes are durable once they are answered.
+    /// Covers modes and times, and what an earlier run left unsynced. A cluster's changes are durable once answered.
     async fn make_durable(&self, target: &DfsPath) -> Result<()> {
         if matches!(self.to, End::Local) { local::sync_file_system(target.clone()).await } else { Ok(()) }
     }
@@ -129,9 +135,7 @@ impl Mirror {
         if self.copy_group(group.clone()).await.is_err() && !self.options.cancel.is_cancelled() {
             for step in group {
                 match self.copy_group(vec![Step { exists: true, ..step }]).await {
-                    Err(error @ (Error::Path { .. } | Error::Damaged { .. } | Error::Refused { .. })) => {
-                        failures.push(error)
-                    }
+                    Err(error) if concerns_one_path(&error) => failures.push(error),
                     copied => copied?,
                 }
             }
@@ -158,12 +162,7 @@ impl Mirror {
         match (&self.from, &self.to) {
             (End::Cluster(_), End::Cluster(client)) => transfer::copy_within(client, steps, options).await,
             (_, End::Cluster(client)) => transfer::upload(from, client, steps, options).await,
-            (_, End::Local) => {
-                transfer::download(from, steps.clone(), options).await?;
-                run_all(options, steps.into_iter().map(|step| (0, local::sync_file(step.target))))
-                    .await
-                    .map(drop)
-            }
+            (_, End::Local) => transfer::download(from, steps, options).await,
             (_, End::WebHdfs(server)) => {
                 let sends = steps.into_iter().map(|step| {
                     (step.source.status.length, send(from.clone(), server.clone(), step, options.clone()))
@@ -174,7 +173,7 @@ impl Mirror {
     }
 
     async fn check(self, Step { source, target, .. }: Step) -> Result<()> {
-        let copy = self.to.storage().lookup(&target, true).await?;
+        let copy = self.to.storage().lookup(&target, self.to.has_extents()).await?;
         match verify::same_contents((&self.from, &source), (&self.to, &copy)).await? {
             true => Ok(()),
             false => Err(Error::damaged(

@@ -1,5 +1,6 @@
 //! Copying to this machine's files.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +12,7 @@ use proto::{DfsPath, Result, blocking};
 use tokio_util::task::TaskTracker;
 
 use super::{Meter, Options, Step, run_all};
-use crate::storage::local::Draft;
+use crate::storage::local::{Draft, sync_all};
 use crate::{LocalStorage, Storage, StoredFile};
 
 /// Bytes up to which a file is gathered in memory and written in one go.
@@ -21,7 +22,7 @@ const CHUNKS_AT_ONCE: usize = 2;
 /// How long a copy that has failed waits for its last writes. One to a pipe may never end.
 const WRITE_GRACE: Duration = Duration::from_secs(10);
 
-/// Carries out `steps`, whose sources are in `from` and whose targets are local.
+/// Carries out `steps`, whose sources are in `from` and whose targets are local. The copies are durable when it returns.
 pub async fn download(from: Arc<dyn Storage>, steps: Vec<Step>, options: &Options) -> Result<()> {
     let (dirs, files): (Vec<_>, Vec<_>) = steps.into_iter().partition(|step| step.source.status.is_dir());
     // A directory whose mode is kept is its owner's alone until it is filled.
@@ -32,6 +33,9 @@ pub async fn download(from: Arc<dyn Storage>, steps: Vec<Step>, options: &Option
         parents: true,
     };
     LocalStorage.batch(None, dirs.iter().map(make).collect()).await?;
+
+    let parents = files.iter().filter_map(|step| step.target.parent());
+    let to_sync: BTreeSet<_> = parents.chain(dirs.iter().map(|step| step.target.clone())).collect();
 
     let writes = TaskTracker::new();
     let jobs = files.into_iter().map(|Step { source, target, .. }| {
@@ -52,7 +56,8 @@ pub async fn download(from: Arc<dyn Storage>, steps: Vec<Step>, options: &Option
         path: step.target,
         properties: options.preserve.properties(&step.source.status),
     };
-    LocalStorage.batch(None, dirs.into_iter().rev().map(finish).collect()).await.map(drop)
+    LocalStorage.batch(None, dirs.into_iter().rev().map(finish).collect()).await?;
+    blocking(move || sync_all(to_sync)).await
 }
 
 async fn fetch(

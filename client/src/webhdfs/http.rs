@@ -1,183 +1,185 @@
-//! WebHDFS's requests: the URL, the redirect to a data node, and Java's exceptions.
+//! One HTTP exchange with a NameNode or a DataNode, and the Java exceptions that they answer with.
 
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::{FutureExt, StreamExt, stream};
-use http_body_util::{BodyExt, Limited};
-use hyper::body::Incoming;
-use hyper::header::{CONTENT_TYPE, LOCATION};
-use hyper::{Method, Request, Response, Uri};
+use bytes::{Bytes, BytesMut};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
+use hyper::header::CONTENT_TYPE;
+use hyper::{Method, Request, Response, StatusCode, Uri};
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use proto::auth::Token;
 use proto::rpc::{Body, broken, root_cause, within};
-use proto::{Address, DfsPath, Error, PathFault, Result, tls};
-use rustls::{ClientConfig, RootCertStore};
-use serde::de::DeserializeOwned;
+use proto::{Address, DfsPath, Error, PathFault, Result};
+use rustls::ClientConfig;
 
 use crate::ByteStream;
 
 /// Silence after which a server is given up on, as by Hadoop's own client.
-const PATIENCE: Duration = Duration::from_secs(60);
-/// Bytes in a JSON reply: HDFS's largest directory, of a million entries.
+const SILENCE_LIMIT: Duration = Duration::from_secs(60);
+/// A machine that is switched off refuses nothing, so only a timeout finds it.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Bytes in a JSON reply: a directory of a million entries, from a server too old to list it in pages.
 const MAX_REPLY: usize = 1 << 30;
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
-/// An operation and its parameters.
-pub type Operation<'a> = (Method, &'static str, &'a [(&'static str, String)]);
+#[derive(Clone)]
+pub struct Http(Client<HttpsConnector<HttpConnector>, Body>);
 
-pub struct Http {
-    pool: Client<HttpsConnector<HttpConnector>, Body>,
-    pub address: Address,
-    pub is_secure: bool,
-    /// The parameter that says who is calling.
-    identity: (&'static str, String),
+/// Why a request failed.
+pub enum Failure {
+    Remote(Box<Exception>),
+    Other(Error),
+}
+
+/// What a server threw.
+pub struct Exception {
+    address: Address,
+    status: StatusCode,
+    class: String,
+    message: String,
 }
 
 impl Http {
-    pub fn new(address: Address, is_secure: bool, user: String, token: Option<&Token>) -> Result<Self> {
-        let pinned = token.map(tls::pinned_by).transpose()?.flatten();
-        if pinned.is_some() && !is_secure {
-            return Err(Error::invalid(format!("address `{address}'"), "this token is for swebhdfs://"));
-        }
+    pub fn new(trust: ClientConfig) -> Self {
         let mut connector = HttpConnector::new();
         connector.enforce_http(false);
         connector.set_nodelay(true);
-        let trust = pinned.map_or_else(|| system_trust(is_secure), Ok)?;
-        let pool = Client::builder(TokioExecutor::new()).build(HttpsConnector::from((connector, trust)));
-        let identity = token.map_or(("user.name", user), |token| ("delegation", token.reveal().to_owned()));
-        Ok(Self { pool, address, is_secure, identity })
+        connector.set_connect_timeout(Some(CONNECT_TIMEOUT));
+        Self(Client::builder(TokioExecutor::new()).build(HttpsConnector::from((connector, trust))))
     }
 
-    pub fn user(&self) -> Option<&str> {
-        (self.identity.0 == "user.name").then_some(&self.identity.1)
-    }
-
-    /// An operation whose reply says nothing, or only `{"boolean": …}`.
-    pub async fn act(&self, path: &DfsPath, operation: Operation<'_>) -> Result<()> {
-        let name = operation.1;
-        let reply = self.whole(self.call(path, operation).await?).await?;
-        match serde_json::from_slice::<serde_json::Value>(&reply).is_ok_and(|reply| reply["boolean"] == false)
-        {
-            true if name != "DELETE" => Err(self.refusal(path, format!("{name} answered false"))),
-            _ => Ok(()),
-        }
-    }
-
-    pub async fn get<T: DeserializeOwned>(&self, path: &DfsPath, name: &'static str) -> Result<T> {
-        let reply = self.whole(self.call(path, (Method::GET, name, &[])).await?).await?;
-        serde_json::from_slice(&reply)
-            .map_err(|error| self.refusal(path, format!("its reply is not WebHDFS's: {error}")))
-    }
-
-    pub async fn download(&self, path: &DfsPath, operation: Operation<'_>) -> Result<ByteStream> {
-        let body = self.call(path, operation).await?.into_body().into_data_stream();
-        let pieces = stream::try_unfold((body, self.address.clone()), |(mut body, address)| async move {
-            let piece = patiently(&address, body.next())
-                .await?
-                .transpose()
-                .map_err(|error| broken(&address, &error))?;
-            Ok(piece.map(|piece| (piece, (body, address))))
-        });
-        Ok(pieces.boxed())
-    }
-
-    /// The first step of a write: where to send the bytes.
-    pub async fn place(&self, path: &DfsPath, operation: Operation<'_>) -> Result<Uri> {
-        let response = self.ask(path, &operation).await?;
-        self.redirect(path, &response)?.ok_or_else(|| self.refusal(path, "it named no data node"))
+    /// A request with no body.
+    pub async fn ask(&self, address: &Address, method: Method, uri: Uri) -> Result<Response<Body>, Failure> {
+        unless_silent(address, self.send(address, method, uri, Body::empty())).await?
     }
 
     /// Has no deadline, since only the caller knows whether `body` is making progress.
     pub async fn send(
         &self,
-        path: &DfsPath,
+        address: &Address,
         method: Method,
         uri: Uri,
         body: Body,
-    ) -> Result<Response<Incoming>> {
-        let address = uri.authority().and_then(|to| to.as_str().parse().ok()).unwrap_or(self.address.clone());
+    ) -> Result<Response<Body>, Failure> {
         let request =
             Request::builder().method(method).uri(uri).header(CONTENT_TYPE, "application/octet-stream");
         let request = request.body(body).expect("every part is already valid");
-        let response = self.pool.request(request).await.map_err(|error| match error.is_connect() {
-            true => Error::Unreachable { address, cause: root_cause(&error) },
-            false => broken(&address, &error),
+        let response = self.0.request(request).await.map_err(|error| match error.is_connect() {
+            true => Error::Unreachable { address: address.clone(), cause: root_cause(&error) },
+            false => broken(address, &error),
         })?;
-        let status = response.status();
+        let (status, response) = (response.status(), response.map(Body::new));
         if status.is_success() || status.is_redirection() {
             return Ok(response);
         }
-        let reply: serde_json::Value =
-            serde_json::from_slice(&self.whole(response).await?).unwrap_or_default();
+        let reply = whole(address, response.into_body()).await?;
+        Err(Failure::Remote(Box::new(Exception::parse(address.clone(), status, &reply))))
+    }
+}
+
+impl Exception {
+    fn parse(address: Address, status: StatusCode, reply: &[u8]) -> Self {
+        let reply: serde_json::Value = serde_json::from_slice(reply).unwrap_or_default();
         let field = |name: &str| reply["RemoteException"][name].as_str();
         let message = field("message").and_then(|message| message.lines().next());
-        Err(match field("exception") {
-            Some("FileNotFoundException") => PathFault::NotFound.at(path),
-            Some("ParentNotDirectoryException") => PathFault::NotDirectory.at(path),
-            _ => self.refusal(path, message.map_or(status.to_string(), str::to_owned)),
-        })
+        let message = message.map_or(status.to_string(), str::to_owned);
+        Self { address, status, class: field("exception").unwrap_or_default().to_owned(), message }
     }
 
-    async fn ask(
-        &self,
-        path: &DfsPath,
-        (method, name, parameters): &Operation<'_>,
-    ) -> Result<Response<Incoming>> {
-        let (scheme, escape) =
-            (if self.is_secure { "https" } else { "http" }, |text| utf8_percent_encode(text, ESCAPED));
-        let mut url = format!("{scheme}://{}/webhdfs/v1{}?op={name}", self.address, escape(path.as_str()));
-        for (key, value) in parameters.iter().chain([&self.identity]) {
-            url += &format!("&{key}={}", escape(value));
-        }
-        let uri = url.parse().map_err(|error| Error::invalid(format!("path `{path}'"), error))?;
-        patiently(&self.address, self.send(path, method.clone(), uri, Body::empty())).await?
+    /// A standby cannot check a token, and says so inside the exception for a bad one.
+    pub fn is_from_standby(&self) -> bool {
+        matches!(&*self.class, "StandbyException" | "ObserverRetryOnActiveException")
+            || (self.is_about_token() && self.message.contains("StandbyException"))
     }
 
-    async fn call(&self, path: &DfsPath, operation: Operation<'_>) -> Result<Response<Incoming>> {
-        let response = self.ask(path, &operation).await?;
-        let Some(uri) = self.redirect(path, &response)? else { return Ok(response) };
-        let response = patiently(&self.address, self.send(path, operation.0, uri, Body::empty())).await??;
-        if response.status().is_success() {
-            Ok(response)
-        } else {
-            Err(self.refusal(path, "it redirected twice"))
-        }
+    /// The server is starting or overloaded, or a proxy cannot reach it.
+    pub fn is_retriable(&self) -> bool {
+        matches!(&*self.class, "RetriableException" | "RetryStartFileException")
+            || (self.is_about_token() && self.message.contains("RetriableException"))
+            || matches!(self.status.as_u16(), 429 | 502..=504)
     }
 
-    fn redirect(&self, path: &DfsPath, response: &Response<Incoming>) -> Result<Option<Uri>> {
-        if !response.status().is_redirection() {
-            return Ok(None);
-        }
-        let uri =
-            response.headers().get(LOCATION).and_then(|location| Uri::try_from(location.as_bytes()).ok());
-        let uri = uri.filter(|uri| uri.scheme_str() == Some("https") || !self.is_secure);
-        uri.map(Some).ok_or_else(|| self.refusal(path, "its redirect is missing or leaves TLS"))
+    pub fn is_about_token(&self) -> bool {
+        matches!(&*self.class, "InvalidToken" | "SecurityException" | "AuthenticationException")
+            || self.status == StatusCode::UNAUTHORIZED
     }
 
-    async fn whole(&self, response: Response<Incoming>) -> Result<Bytes> {
-        let body = patiently(&self.address, Limited::new(response.into_body(), MAX_REPLY).collect()).await?;
-        Ok(body.map_err(|error| broken(&self.address, &*error))?.to_bytes())
+    /// The server does not know the operation.
+    pub fn is_unsupported(&self) -> bool {
+        self.status == StatusCode::BAD_REQUEST
     }
 
-    pub fn refusal(&self, path: &DfsPath, reason: impl ToString) -> Error {
-        Error::Refused { address: self.address.clone(), path: path.to_string(), reason: reason.to_string() }
+    pub fn message(&self) -> &str {
+        &self.message
     }
 }
 
-pub async fn patiently<T>(address: &Address, step: impl Future<Output = T>) -> Result<T> {
-    within(PATIENCE, address, step.map(Ok)).await
+impl Failure {
+    /// As the error of an operation on `path`.
+    pub fn at(self, path: &DfsPath) -> Error {
+        let Exception { address, class, message, .. } = match self {
+            Self::Remote(exception) => *exception,
+            Self::Other(error) => return error,
+        };
+        match &*class {
+            "FileNotFoundException" => PathFault::NotFound.at(path),
+            "ParentNotDirectoryException" => PathFault::NotDirectory.at(path),
+            _ => refusal(&address, path, message),
+        }
+    }
 }
 
-/// Trusts the system's authorities, or those in `SSL_CERT_FILE`.
-fn system_trust(is_needed: bool) -> Result<ClientConfig> {
-    let mut roots = RootCertStore::empty();
-    if is_needed {
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Other(error)
     }
-    tls::trusting(roots)
+}
+
+pub fn refusal(address: &Address, path: &DfsPath, reason: impl ToString) -> Error {
+    Error::Refused { address: address.clone(), path: path.to_string(), reason: reason.to_string() }
+}
+
+/// A body as it arrives. It may take any time, so long as it keeps coming.
+pub fn pieces(address: Address, body: Body) -> ByteStream {
+    let pieces = stream::try_unfold((body.into_data_stream(), address), |(mut body, address)| async move {
+        let piece =
+            unless_silent(&address, body.try_next()).await?.map_err(|error| broken(&address, &error))?;
+        Ok(piece.map(|piece| (piece, (body, address))))
+    });
+    pieces.boxed()
+}
+
+pub async fn whole(address: &Address, body: Body) -> Result<Bytes> {
+    let (mut pieces, mut reply) = (pieces(address.clone(), body), BytesMut::new());
+    while let Some(piece) = pieces.try_next().await? {
+        if reply.len() + piece.len() > MAX_REPLY {
+            return Err(Error::over_limit(format_args!("the size in bytes of {address}'s reply"), MAX_REPLY));
+        }
+        reply.extend_from_slice(&piece);
+    }
+    Ok(reply.freeze())
+}
+
+pub async fn unless_silent<T>(address: &Address, step: impl Future<Output = T>) -> Result<T> {
+    within(SILENCE_LIMIT, address, step.map(Ok)).await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn thrown(class: &str, message: &str) -> Exception {
+        let reply = serde_json::json!({ "RemoteException": { "exception": class, "message": message } });
+        Exception::parse("nn:9870".parse().unwrap(), StatusCode::FORBIDDEN, reply.to_string().as_bytes())
+    }
+
+    #[test]
+    fn a_standby_is_known_when_it_cannot_check_a_token() {
+        let lead = "Failed to obtain user group information: SecretManager$InvalidToken";
+        assert!(thrown("SecurityException", &format!("{lead}: StandbyException")).is_from_standby());
+        let expired = thrown("SecurityException", &format!("{lead}: token is expired"));
+        assert!(expired.is_about_token() && !expired.is_from_standby() && !expired.is_retriable());
+        assert!(!thrown("FileNotFoundException", "File /StandbyException not found.").is_from_standby());
+    }
 }

@@ -1,56 +1,47 @@
 //! Another cluster as a [`Storage`], through WebHDFS: a real HDFS, or a second Quern.
 
+mod datanodes;
 mod http;
+mod read;
+mod server;
 mod sink;
+mod status;
+mod token;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures_util::{StreamExt, TryFutureExt, TryStreamExt, future, stream};
+use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
 use hyper::Method;
 use proto::auth::Token;
-use proto::namespace::{Change, Entry, Kind, Outcome, Properties, Status};
-use proto::{DfsPath, Error, FileId, LeaseId, Result};
-use serde::Deserialize;
+use proto::namespace::{Change, Entry, Outcome, Properties};
+use proto::{Address, DfsPath, Error, LeaseId, Result, tls};
+use rustls::{ClientConfig, RootCertStore};
+use tokio::sync::Semaphore;
 
+use self::datanodes::Excluded;
 use self::http::Http;
+use self::server::Server;
 use self::sink::Upload;
+use self::status::Described;
+use self::token::Identity;
+pub use self::token::TokenCommand;
+use crate::storage::walk;
 use crate::{ByteStream, Entries, FileSink, Listing, Storage, StoredFile, split_uri};
 
-/// Directories listed at once.
-const LISTINGS: usize = 16;
+/// Entries that are inspected at once, in all directories together.
+const INSPECTIONS: usize = 16;
 
 /// A batch may make directories, set properties and remove. It is not atomic.
+///
+/// An entry that is asked for with its extents is one to be copied: its length is all that can be read of a file that
+/// is still open, and its mode is safe without its ACL. That takes a request for each file.
 #[derive(Clone)]
-pub struct WebHdfs(Arc<Http>);
-
-/// A reply: an object with one field, named for what it holds.
-#[derive(Deserialize)]
-struct Reply<T> {
-    #[serde(alias = "FileStatus", alias = "FileStatuses", alias = "FileChecksum")]
-    content: T,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct FileStatus {
-    path_suffix: String,
-    #[serde(default)]
-    file_id: u64,
-    r#type: String,
-    length: u64,
-    owner: String,
-    group: String,
-    permission: String,
-    access_time: u64,
-    modification_time: u64,
-    replication: u16,
-}
-
-#[derive(Deserialize)]
-struct Checksum {
-    bytes: String,
+pub struct WebHdfs {
+    server: Arc<Server>,
+    excluded: Arc<Excluded>,
+    inspections: Arc<Semaphore>,
 }
 
 impl WebHdfs {
@@ -59,34 +50,58 @@ impl WebHdfs {
         matches!(split_uri(text), Some(("webhdfs" | "swebhdfs", ..)))
     }
 
-    /// The server of `[s]webhdfs://[USER@]HOST[:PORT]/…`. The caller is whoever `token` says (a delegation
-    /// token, or a Quern's), else `USER`, else `HADOOP_USER_NAME`, else the local user.
+    /// The servers of `[s]webhdfs://[USER@]HOST[:PORT][,HOST[:PORT]]…/…`. The caller is whoever `token` says (a
+    /// delegation token, or a Quern's), else `USER`, else `HADOOP_USER_NAME`, else the local user.
     pub fn new(url: &str, token: Option<&Token>) -> Result<Self> {
+        Self::with_token_command(url, token, None)
+    }
+
+    /// As [`new`](Self::new). Whenever the server refuses the token, `command` is run for another.
+    pub fn with_token_command(
+        url: &str,
+        token: Option<&Token>,
+        command: Option<TokenCommand>,
+    ) -> Result<Self> {
         let (scheme, authority, _) =
             split_uri(url).filter(|_| Self::serves(url)).ok_or_else(|| not_a_url(url))?;
         let is_secure = scheme == "swebhdfs";
-        let (user, host) = match authority.rsplit_once('@') {
-            Some((user, host)) => (user.to_owned(), host),
-            None => (
-                std::env::var("HADOOP_USER_NAME").unwrap_or_else(|_| crate::storage::local::whoami()),
-                authority,
-            ),
+        let (user, hosts) = match authority.rsplit_once('@') {
+            Some((user, hosts)) => (user.to_owned(), hosts),
+            None => (std::env::var("HADOOP_USER_NAME").unwrap_or_else(|_| crate::whoami()), authority),
         };
-        let address =
-            host.parse().or_else(|_| format!("{host}:{}", if is_secure { 9871 } else { 9870 }).parse())?;
-        Ok(Self(Arc::new(Http::new(address, is_secure, user, token)?)))
+        let port = if is_secure { 9871 } else { 9870 };
+        let address = |host: &str| host.parse().or_else(|_| format!("{host}:{port}").parse());
+        let addresses = hosts.split(',').map(address).collect::<Result<_>>()?;
+
+        let pinned = token.map(tls::pinned_by).transpose()?.flatten();
+        if pinned.is_some() && !is_secure {
+            return Err(Error::invalid(format!("address `{hosts}'"), "this token is for swebhdfs://"));
+        }
+        let http = Http::new(pinned.map_or_else(|| system_trust(is_secure), Ok)?);
+        let identity = match token {
+            Some(token) => Identity::Token { current: token.clone().into(), command },
+            None => Identity::User(user),
+        };
+        Ok(Self {
+            server: Arc::new(Server::new(http, addresses, is_secure, identity)),
+            excluded: Arc::default(),
+            inspections: Arc::new(Semaphore::new(INSPECTIONS)),
+        })
     }
 
-    /// A URL for the same server and, unless a token says who is calling, the same user.
+    /// A URL for the same servers and, unless a token says who is calling, the same user.
     pub fn url(&self) -> String {
-        let user = self.0.user().map(|user| format!("{user}@")).unwrap_or_default();
-        self.uri(&DfsPath::root()).replacen("://", &format!("://{user}"), 1)
+        let url = self.uri(&DfsPath::root());
+        match &self.server.identity {
+            Identity::User(user) => url.replacen("://", &format!("://{user}@"), 1),
+            Identity::Token { .. } => url,
+        }
     }
 
-    /// The server's own checksum of a file.
-    pub async fn checksum(&self, path: &DfsPath) -> Result<Option<crate::checksum::FileChecksum>> {
-        let Reply::<Checksum> { content } = self.0.get(path, "GETFILECHECKSUM").await?;
-        Ok(crate::checksum::FileChecksum::from_hex(&content.bytes))
+    /// The token that is now in use.
+    pub async fn token(&self) -> Option<Token> {
+        let Identity::Token { current, .. } = &self.server.identity else { return None };
+        Some(current.lock().await.clone())
     }
 
     /// As [`Storage::create`], for a file that has `mode` from its first byte.
@@ -98,70 +113,50 @@ impl WebHdfs {
     ) -> Result<Box<dyn FileSink>> {
         let replication = replication.map(|replicas| ("replication", replicas.to_string()));
         let parameters = Vec::from_iter(replication.into_iter().chain(mode.map(permission)));
-        Ok(Box::new(Upload::start(self.0.clone(), path.clone(), &parameters).await?))
+        Ok(Box::new(Upload::start(self.clone(), path.clone(), &parameters).await?))
     }
 
-    async fn children(&self, dir: DfsPath) -> Result<Vec<Entry>> {
-        let reply: Reply<Reply<Vec<FileStatus>>> = self.0.get(&dir, "LISTSTATUS").await?;
-        reply.content.content.into_iter().map(|status| self.entry(&dir, status, true)).collect()
-    }
-
-    async fn below(self, top: DfsPath, recursive: bool) -> Result<Vec<Entry>> {
-        let (mut level, mut found) = (vec![top], Vec::new());
-        while !level.is_empty() {
-            let listings = stream::iter(level).map(|dir| self.children(dir));
-            let entries: Vec<Entry> = listings.buffer_unordered(LISTINGS).try_concat().await?;
-            let dirs = entries.iter().filter(|entry| recursive && entry.status.is_dir());
-            level = dirs.map(|entry| entry.path.clone()).collect();
-            found.extend(entries);
+    /// With `to_copy`, the entry as a copy of it must be: as long as all that can be read, and with a mode that is
+    /// safe without its ACL. The NameNode's own status tells neither.
+    async fn inspect(&self, Described { mut entry, has_acl }: Described, to_copy: bool) -> Result<Entry> {
+        if !to_copy {
+            return Ok(entry);
         }
-        found.sort_unstable_by(|a, b| a.path.names().cmp(b.path.names()));
-        Ok(found)
+        let _turn = self.inspections.acquire().await;
+        if has_acl {
+            entry.status.mode = status::mode_without_acl(&self.server, &entry).await?;
+        }
+        if !entry.status.is_dir() {
+            let (path, is_open) = (&entry.path, status::is_open(&self.server, &entry.path).await?);
+            if is_open != Some(false) {
+                entry.status.length = self.visible_length(path, entry.status.length).await?;
+            }
+            if is_open == Some(true) {
+                let length = entry.status.length;
+                tracing::warn!("`{path}' is still open for writing; {length} bytes can be read so far");
+            }
+        }
+        Ok(entry)
     }
 
-    /// `status` describes `base` itself, or a name in it.
-    fn entry(&self, base: &DfsPath, status: FileStatus, listed: bool) -> Result<Entry> {
-        let name = &status.path_suffix;
-        // A name from another machine must not lead out of the tree that is being copied.
-        if name.contains('/')
-            || name == "."
-            || name == ".."
-            || (name.is_empty() && status.r#type == "DIRECTORY" && listed)
-        {
-            return Err(self.0.refusal(base, format!("it lists the name `{name}'")));
-        }
-        let path = base.join(name)?;
-        let kind = match status.r#type.as_str() {
-            "FILE" => Kind::File,
-            "DIRECTORY" => Kind::Directory,
-            other => return Err(self.0.refusal(&path, format!("it is a {other}, which cannot be copied"))),
-        };
-        let mode = u16::from_str_radix(&status.permission, 8)
-            .map_err(|_| self.0.refusal(&path, "its mode is not octal"))?;
-        let FileStatus { length, owner, group, access_time: accessed, modification_time: modified, .. } =
-            status;
-        let replication = status.replication.try_into().unwrap_or(u8::MAX);
-        let status = Status {
-            id: FileId(status.file_id),
-            kind,
-            length,
-            replication,
-            children: 0,
-            mode: mode & 0o1777,
-            owner,
-            group,
-            modified,
-            accessed,
-        };
-        Ok(Entry { path, status, extents: Vec::new() })
+    async fn children(&self, dir: DfsPath, to_copy: bool) -> Result<Vec<Result<Entry>>> {
+        let children = stream::iter(status::children(&self.server, &dir).await?);
+        walk::gather(
+            children.map(|child| async move { self.inspect(child?, to_copy).await }).buffered(INSPECTIONS),
+        )
+        .await
+    }
+
+    async fn remove(&self, path: &DfsPath, recursive: bool, to_trash: bool) -> Result<()> {
+        // Only a Quern knows `skiptrash`. HDFS ignores it, and deletes for good.
+        let parameters = [("recursive", recursive.to_string()), ("skiptrash", (!to_trash).to_string())];
+        self.server.attempt(path, (Method::DELETE, "DELETE", &parameters)).await.map(drop)
     }
 
     async fn apply(&self, change: Change) -> Result<()> {
         match change {
-            Change::MakeDir { path, .. } => self.0.act(&path, (Method::PUT, "MKDIRS", &[])).await,
-            Change::Remove { path, recursive, .. } => {
-                self.0.act(&path, (Method::DELETE, "DELETE", &[("recursive", recursive.to_string())])).await
-            }
+            Change::MakeDir { path, .. } => self.server.act(&path, (Method::PUT, "MKDIRS", &[])).await,
+            Change::Remove { path, recursive, to_trash, .. } => self.remove(&path, recursive, to_trash).await,
             Change::Set { path, properties: Properties { mode, owner, group, modified, .. } } => {
                 let owners = [owner.map(|owner| ("owner", owner)), group.map(|group| ("group", group))];
                 // The mode is meant for the new group. The time goes last, as it marks a copy as complete.
@@ -172,7 +167,7 @@ impl WebHdfs {
                 ];
                 for (name, parameters) in operations {
                     if !parameters.is_empty() {
-                        self.0.act(&path, (Method::PUT, name, &parameters)).await?;
+                        self.server.act(&path, (Method::PUT, name, &parameters)).await?;
                     }
                 }
                 Ok(())
@@ -189,39 +184,25 @@ impl Storage for WebHdfs {
     }
 
     fn uri(&self, path: &DfsPath) -> String {
-        format!("{}://{}{path}", if self.0.is_secure { "swebhdfs" } else { "webhdfs" }, self.0.address)
+        let hosts = Vec::from_iter(self.server.addresses.iter().map(Address::as_str)).join(",");
+        format!("{}://{hosts}{path}", if self.server.is_secure { "swebhdfs" } else { "webhdfs" })
     }
 
-    async fn lookup(&self, path: &DfsPath, _: bool) -> Result<Entry> {
-        let Reply { content } = self.0.get(path, "GETFILESTATUS").await?;
-        self.entry(path, FileStatus { path_suffix: String::new(), ..content }, false)
+    async fn lookup(&self, path: &DfsPath, with_extents: bool) -> Result<Entry> {
+        self.inspect(status::describe(&self.server, path).await?, with_extents).await
     }
 
     fn list(&self, path: &DfsPath, listing: Listing) -> Entries {
-        let entries = self.clone().below(path.clone(), listing.recursive);
-        entries.map_ok(|entries| stream::iter(entries).map(Ok)).try_flatten_stream().boxed()
+        let (hdfs, top) = (self.clone(), path.clone());
+        let entries = async move {
+            let children = |dir| hdfs.children(dir, listing.with_extents).boxed();
+            if listing.recursive { walk::tree(top, children).await } else { children(top).await }
+        };
+        entries.map_ok(stream::iter).try_flatten_stream().boxed()
     }
 
     fn read(&self, file: &StoredFile, range: Range<u64>) -> ByteStream {
-        let (http, path, length) =
-            (self.0.clone(), file.path.clone(), range.end.min(file.length).saturating_sub(range.start));
-        if length == 0 {
-            return stream::empty().boxed();
-        }
-        let open = async move {
-            let parameters = [("offset", range.start.to_string()), ("length", length.to_string())];
-            let pieces = http.download(&path, (Method::GET, "OPEN", &parameters)).await?;
-            // HDFS ends a body without a word when it fails part-way.
-            let ends = pieces.map(Some).chain(stream::once(future::ready(None)));
-            Ok(ends.scan(0, move |received, piece| {
-                future::ready(match piece {
-                    Some(piece) => Some(piece.inspect(|piece| *received += piece.len() as u64)),
-                    None => (*received != length)
-                        .then(|| Err(http.refusal(&path, format!("it sent {received} of {length} bytes")))),
-                })
-            }))
-        };
-        open.try_flatten_stream().boxed()
+        self.download(file, range)
     }
 
     async fn create(&self, path: &DfsPath, replication: Option<u8>) -> Result<Box<dyn FileSink>> {
@@ -239,4 +220,13 @@ fn permission(mode: u16) -> (&'static str, String) {
 
 fn not_a_url(text: &str) -> Error {
     Error::invalid(format!("URL `{text}'"), "expected webhdfs://HOST:PORT/PATH")
+}
+
+/// Trusts the system's authorities, or those in `SSL_CERT_FILE`.
+fn system_trust(is_needed: bool) -> Result<ClientConfig> {
+    let mut roots = RootCertStore::empty();
+    if is_needed {
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    }
+    tls::trusting(roots)
 }

@@ -71,7 +71,7 @@ fn remove(path: &DfsPath, recursive: bool) -> Result<()> {
     }
 }
 
-pub fn make_parents(path: &DfsPath) -> Result<()> {
+fn make_parents(path: &DfsPath) -> Result<()> {
     let dir = path.join("..")?;
     fs::create_dir_all(dir.as_str()).at(&dir)
 }

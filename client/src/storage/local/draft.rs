@@ -1,8 +1,8 @@
 //! A local file that is being written.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Metadata};
 use std::io::Write;
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -12,8 +12,8 @@ use proto::namespace::Properties;
 use proto::{DfsPath, Result, blocking};
 use tempfile::TempPath;
 
-use super::AtPath;
 use super::change::set_properties;
+use super::{AtPath, mode_without_acl, sync_all};
 use crate::FileSink;
 use crate::storage::DRAFT_PREFIX;
 
@@ -28,8 +28,10 @@ pub struct Draft {
 
 impl Draft {
     /// The file gets `properties` when it is finished. If they hold a mode, it is its owner's alone until then.
-    pub fn new(target: DfsPath, properties: Properties) -> Result<Self> {
-        if fs::symlink_metadata(target.as_str()).is_ok_and(|found| !found.is_file()) {
+    /// If they hold none, it is no more open than the file that it replaces.
+    pub fn new(target: DfsPath, mut properties: Properties) -> Result<Self> {
+        let old = fs::symlink_metadata(target.as_str()).ok();
+        if old.as_ref().is_some_and(|found| !found.is_file()) {
             return Ok(Self {
                 file: File::create(target.as_str()).at(&target)?,
                 target,
@@ -37,10 +39,13 @@ impl Draft {
                 hidden: None.into(),
             });
         }
-        let mode = if properties.mode.is_some() { 0o600 } else { 0o666 };
+        let mode = if properties.mode.is_some() || old.is_some() { 0o600 } else { 0o666 };
         let mut builder = tempfile::Builder::new();
         builder.prefix(DRAFT_PREFIX).permissions(fs::Permissions::from_mode(mode));
         let (file, hidden) = builder.tempfile_in(target.join("..")?.as_str()).at(&target)?.into_parts();
+        if let (Some(old), None) = (old, properties.mode) {
+            properties.mode = Some(inherit(&file, &target, &old)?);
+        }
         Ok(Self { target, properties, file, hidden: Some(hidden).into() })
     }
 
@@ -56,11 +61,28 @@ impl Draft {
         self.file.write_all_at(bytes, offset).at(&self.target)
     }
 
+    /// Syncs the file and gives it its name. The caller syncs the directory, once for many files.
     pub fn finish(&self) -> Result<()> {
+        if let Some(hidden) = &*self.hidden.lock() {
+            set_properties(hidden, &self.properties).at(&self.target)?;
+        }
+        if self.file.metadata().at(&self.target)?.is_file() {
+            self.file.sync_all().at(&self.target)?;
+        }
         let Some(hidden) = self.hidden.lock().take() else { return Ok(()) };
-        set_properties(&hidden, &self.properties).at(&self.target)?;
         hidden.persist(self.target.as_str()).at(&self.target)
     }
+}
+
+/// Gives `file` the owner and group of the `old` one at `target`, as far as is allowed, and returns the mode for it.
+fn inherit(file: &File, target: &DfsPath, old: &Metadata) -> Result<u16> {
+    let mode = mode_without_acl(target, (old.mode() & 0o777) as u16)?;
+    let has_group = fchown(file, Some(old.uid()), Some(old.gid()))
+        .or_else(|_| fchown(file, None, Some(old.gid())))
+        .is_ok();
+    // In another group, anyone may have moved between the group and the others.
+    let shared = (mode >> 3) & mode & 0o7;
+    Ok(if has_group { mode } else { (mode & 0o700) | (shared << 3) | shared })
 }
 
 /// Dropping it removes the draft at once, even while a write still holds it.
@@ -80,6 +102,7 @@ impl FileSink for DraftSink {
     }
 
     async fn finish(self: Box<Self>) -> Result<()> {
-        self.0.finish()
+        let draft = self.0.clone();
+        blocking(move || draft.finish().and_then(|()| sync_all(draft.target.parent()))).await
     }
 }

@@ -2,6 +2,7 @@
 
 mod change;
 mod draft;
+mod durable;
 mod owners;
 mod read;
 
@@ -17,21 +18,25 @@ use futures_util::{StreamExt, stream};
 use proto::namespace::{Change, Entry, Kind, Outcome, Properties, Status};
 use proto::units::Millis;
 use proto::{DfsPath, Error, FileId, IoContext, LeaseId, PathFault, Result, blocking};
+use rustix::io::Errno;
 use walkdir::WalkDir;
 
 pub(crate) use self::draft::Draft;
+pub(crate) use self::durable::sync_all;
 pub(crate) use self::owners::can_give_to;
 pub use self::owners::whoami;
 pub use self::read::read_stdin;
+use super::acl::{self, AclEntry};
 use super::{ByteStream, Entries, FileSink, Listing, Storage, StoredFile};
 
 /// Entries that a listing fetches in one hop.
 const LIST_SIZE: usize = 1000;
+const ACL_XATTR: &str = "system.posix_acl_access";
 
 /// Local files. Relative paths start in the working directory, and symbolic links are followed.
 ///
 /// A batch may make directories and empty files, rename, copy files, set properties and remove. Each change is atomic, but
-/// a batch that fails keeps its earlier changes, and fences are ignored. Syncing is left to the system.
+/// a batch that fails keeps its earlier changes, and fences are ignored. New files and changed names are synced.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct LocalStorage;
 
@@ -48,18 +53,37 @@ impl Storage for LocalStorage {
         }
     }
 
+    /// As for the kernel, `..` after a link is the parent of where the link leads.
+    fn join(&self, base: &DfsPath, path: &str) -> Result<DfsPath> {
+        let mut joined = if path.starts_with('/') { DfsPath::root() } else { base.clone() };
+        for name in path.split('/') {
+            if name == ".." {
+                let here = Path::new(joined.as_str());
+                if !fs::metadata(here).at(&joined)?.is_dir() {
+                    return Err(PathFault::NotDirectory.at(joined));
+                }
+                if here.is_symlink() {
+                    joined = to_path(&here.canonicalize().at(&joined)?)?;
+                }
+            }
+            joined = joined.join(name)?;
+        }
+        Ok(joined)
+    }
+
     fn uri(&self, path: &DfsPath) -> String {
         format!("file:{path}")
     }
 
-    async fn lookup(&self, path: &DfsPath, _: bool) -> Result<Entry> {
-        Ok(entry(path.clone(), &fs::metadata(path.as_str()).at(path)?))
+    async fn lookup(&self, path: &DfsPath, with_extents: bool) -> Result<Entry> {
+        entry(path.clone(), &fs::metadata(path.as_str()).at(path)?, with_extents)
     }
 
     fn list(&self, path: &DfsPath, listing: Listing) -> Entries {
         let depth = if listing.recursive { usize::MAX } else { 1 };
         let walk = WalkDir::new(path.as_str()).max_depth(depth).follow_links(true).sort_by_file_name();
-        let entries = walk.into_iter().filter_map(|found| listed(found).transpose());
+        let entries =
+            walk.into_iter().filter_map(move |found| listed(found, listing.with_extents).transpose());
         let pages = stream::unfold(entries, |mut entries| {
             blocking(move || {
                 let page: Vec<_> = entries.by_ref().take(LIST_SIZE).collect();
@@ -74,7 +98,9 @@ impl Storage for LocalStorage {
     }
 
     async fn create(&self, path: &DfsPath, _: Option<u8>) -> Result<Box<dyn FileSink>> {
-        change::make_parents(path)?;
+        let parent =
+            Change::MakeDir { path: path.join("..")?, properties: Properties::default(), parents: true };
+        self.batch(None, vec![parent]).await?;
         self.create_in_existing_dir(path, None).await
     }
 
@@ -87,16 +113,24 @@ impl Storage for LocalStorage {
     }
 
     async fn batch(&self, _: Option<LeaseId>, changes: Vec<Change>) -> Result<Vec<Outcome>> {
-        blocking(|| changes.into_iter().map(|change| change::apply(change).map(|()| Outcome::Done)).collect())
-            .await
+        blocking(|| {
+            let (mut outcomes, mut touched) = (Vec::new(), Vec::new());
+            for change in changes {
+                touched.extend(durable::touched_by(&change));
+                change::apply(change)?;
+                outcomes.push(Outcome::Done);
+            }
+            sync_all(touched).map(|()| outcomes)
+        })
+        .await
     }
 }
 
 /// `None` for what a listing leaves out: the directory itself, links to nothing, sockets, pipes and devices.
-fn listed(found: walkdir::Result<walkdir::DirEntry>) -> Result<Option<Entry>> {
+fn listed(found: walkdir::Result<walkdir::DirEntry>, to_copy: bool) -> Result<Option<Entry>> {
     let error = match found.and_then(|found| Ok((found.metadata()?, found))) {
         Ok((metadata, found)) if metadata.is_file() || (metadata.is_dir() && found.depth() > 0) => {
-            return Ok(Some(entry(to_path(found.path())?, &metadata)));
+            return entry(to_path(found.path())?, &metadata, to_copy).map(Some);
         }
         Ok(_) => return Ok(None),
         Err(error) => error,
@@ -112,7 +146,8 @@ fn listed(found: walkdir::Result<walkdir::DirEntry>) -> Result<Option<Entry>> {
     }
 }
 
-fn entry(path: DfsPath, metadata: &Metadata) -> Entry {
+fn entry(path: DfsPath, metadata: &Metadata, to_copy: bool) -> Result<Entry> {
+    let mode = (metadata.mode() & 0o1777) as u16;
     let millis = |seconds: i64, nanos: i64| (seconds * 1000 + nanos / 1_000_000).max(0) as Millis;
     let status = Status {
         id: FileId(metadata.ino()),
@@ -120,13 +155,24 @@ fn entry(path: DfsPath, metadata: &Metadata) -> Entry {
         length: if metadata.is_dir() { 0 } else { metadata.len() },
         replication: 1,
         children: 0,
-        mode: (metadata.mode() & 0o1777) as u16,
+        mode: if to_copy { mode_without_acl(&path, mode)? } else { mode },
         owner: owners::user_name(metadata.uid()),
         group: owners::group_name(metadata.gid()),
         modified: millis(metadata.mtime(), metadata.mtime_nsec()),
         accessed: millis(metadata.atime(), metadata.atime_nsec()),
     };
-    Entry { path, status, extents: Vec::new() }
+    Ok(Entry { path, status, extents: Vec::new() })
+}
+
+/// See [`acl::narrow`].
+fn mode_without_acl(path: &DfsPath, mode: u16) -> Result<u16> {
+    let mut value = match rustix::fs::getxattr(path.as_str(), ACL_XATTR, &mut [0u8; 0]) {
+        Err(Errno::NODATA | Errno::NOTSUP) => return Ok(mode),
+        size => vec![0; size.at(path)?],
+    };
+    let size = rustix::fs::getxattr(path.as_str(), ACL_XATTR, &mut value[..]).at(path)?;
+    let entries = AclEntry::from_xattr(&value[..size]);
+    Ok(acl::narrow(mode, entries.ok_or_else(|| Error::damaged(path, "its ACL is in an unknown form"))?))
 }
 
 fn to_path(path: &Path) -> Result<DfsPath> {
