@@ -48,6 +48,7 @@ pub mod raw;
 mod runtime;
 pub mod streaming;
 pub mod testing;
+mod unsupported;
 
 #[cfg(test)]
 #[path = "../../tests/fuzz.rs"]

@@ -27,6 +27,11 @@ pub trait Program {
     /// How the job's output is written.
     fn output(&self) -> OutputOptions;
 
+    /// Refuses the settings that this kind of job does not honour.
+    fn check_settings(&self, settings: &crate::Settings) -> proto::Result<()> {
+        crate::unsupported::refuse_outside_streaming(settings)
+    }
+
     /// How many groups of input paths the job needs, if it has a mapper for each.
     fn inputs(&self) -> Option<usize> {
         None

@@ -162,7 +162,7 @@ fn a_silent_mapper_times_out() {
 }
 
 #[test]
-fn a_child_that_outlives_its_mapper_is_killed_and_not_awaited() {
+fn a_child_that_outlives_its_mapper_is_killed() {
     let home = Cluster::none();
     let pid_file = home.file("pid", "");
     let mapper = format!("sh -c 'sleep 600 & echo $! >{pid_file}; cat'");
@@ -181,7 +181,6 @@ fn scripts_that_cannot_start_say_why() {
     assert_eq!(run("#!/bin/sh\ncat\n").ok(), "x\t\n");
     assert_eq!(local(&home, "x\n", &["-mapper", &home.file("unshipped", "cat\n")]).ok(), "x\t\n");
     for (script, cause) in [
-        ("#!/bin/sh\r\ncat\r\n", "CRLF"),
         ("#!/opt/none/python9\n", "interpreter /opt/none/python9"),
         ("#!/usr/bin/env python9\n", "interpreter python9"),
     ] {

@@ -29,6 +29,15 @@ CONF = """<?xml version="1.0"?>
 </configuration>
 """
 
+SHORT_CONF = """<configuration>
+  <property name="mapred.reduce.tasks" value="2" final="true"/>
+  <property name="mapreduce.job.name" value="a&amp;b"><description>short</description></property>
+  <configuration><property name="my.own-key" value="lost"><value>kept</value></property></configuration>
+  <property name="GREETING" value="${env.QUERN_UNSET:-one} ${env.QUERN_UNSET-two}"/>
+  <property name="mapreduce.job.reduces" value="5"/>
+</configuration>
+"""
+
 
 def write_all(root: Path) -> None:
     rng = random.Random(1)
@@ -60,6 +69,7 @@ def write_all(root: Path) -> None:
         "packed/b.bz2": bz2.compress(prose(200)),
         "packed/c.deflate": zlib.compress(prose(200)),
         "conf.xml": CONF.encode(),
+        "short.xml": SHORT_CONF.encode(),
         "lib/stop": b"w1\nw2\n",
     } | {f"scripts/{name}": text.encode() + b"\n" for name, text in SCRIPTS.items()}
     for name, contents in files.items():

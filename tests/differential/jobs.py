@@ -55,6 +55,9 @@ EXACT = {
     "quoted-words": "-input @/table -mapper \"sh -c 'cut -f1 | tr a-z A-Z'\" -reducer 'uniq \"-c\"'",
     "ignored-status": "-D stream.non.zero.exit.is.failure=false -input @/table -mapper \"sh -c 'cut -f3; exit 4'\"",
     "settings": "-conf @/conf.xml -input @/table -cmdenv GREETING=hello -mapper 'sh @/scripts/settings.sh'",
+    "attribute-settings": "-conf @/short.xml -input @/table -mapper 'sh @/scripts/settings.sh'",
+    "empty-separators": "-D mapred.textoutputformat.separator= -D stream.map.output.field.separator="
+    f" -D stream.reduce.input.field.separator= -input @/prose/small {COUNT}",
     "shipped-files": "-files @/scripts/sum.awk#total -archives @/lib.tgz#lib -input @/prose"
     " -mapper 'grep -o -w -f lib/stop -e w3 -h - lib/stop' -reducer 'awk -f total'",
     "field-partitions": f"{WHOLE_KEY} -D mapred.text.key.partitioner.options=-k1,1 -input @/table {CAT} {BY_FIELDS}"

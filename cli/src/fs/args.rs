@@ -56,8 +56,7 @@ impl Generic {
     }
 
     pub fn into_settings(self) -> proto::Result<BTreeMap<String, String>> {
-        let files = self.files.iter().map(|file| mapreduce::streaming::read_conf(file.as_ref()));
-        Ok(files.collect::<Result<Vec<_>, _>>()?.into_iter().flatten().chain(self.settings).collect())
+        Ok(mapreduce::streaming::read_conf(&self.files)?.into_iter().chain(self.settings).collect())
     }
 
     fn define(&mut self, setting: &str) {

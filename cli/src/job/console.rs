@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use indicatif::{BinaryBytes, ProgressBar, ProgressStyle};
-use proto::job::{AttemptCounts, AttemptReport, JobId, JobReport, JobState, MapCounts};
+use proto::job::{AttemptCounts, AttemptReport, Counters, JobId, JobReport, JobState, MapCounts};
 
 use crate::output::{note, one_line};
 
@@ -121,6 +121,15 @@ pub fn summary(report: &JobReport) -> String {
     }
     if report.skipped_records > 0 {
         row("skipped", format!("{} bad, saved in {}/_skipped", report.skipped_records, report.output));
+    }
+    let (group, name) = Counters::ABANDONED_PROCESSES;
+    if let count @ 1.. = report.counters.get(group, name) {
+        row(
+            "warning",
+            format!(
+                "a script left an idle process holding its output open, which was killed ({count} in all)"
+            ),
+        );
     }
     if let Some(reason) = &report.waiting_for {
         row("waiting", reason.clone());

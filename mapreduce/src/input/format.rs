@@ -83,7 +83,7 @@ impl InputFormat {
         )
     }
 
-    pub(super) fn is_text(&self) -> bool {
+    pub(crate) fn is_text(&self) -> bool {
         matches!(self, Self::Lines | Self::Delimited(_) | Self::KeyValueLines { .. } | Self::NLines(_))
     }
 

@@ -66,7 +66,9 @@ impl OutputOptions {
         let name = settings.get(Self::FORMAT_KEY).unwrap_or("text");
         let format = match stock_class(name) {
             "text" | "TextOutputFormat" => {
-                let separator = settings.get("mapreduce.output.textoutputformat.separator").unwrap_or("\t");
+                let separator = settings.get("mapreduce.output.textoutputformat.separator");
+                // Hadoop drops an empty setting on its way to the tasks.
+                let separator = separator.filter(|text| !text.is_empty()).unwrap_or("\t");
                 OutputFormat::Text { separator: separator.into() }
             }
             "binary" => OutputFormat::Binary,

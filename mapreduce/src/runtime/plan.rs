@@ -14,6 +14,8 @@ use crate::engine::partition::Router;
 use crate::engine::run::{Place, Run};
 use crate::input::{self, Input, PlanOptions, Split};
 use crate::raw::{Collector, MapOutput, Partitioning, Program, Sorted};
+use crate::streaming::current_name;
+use crate::unsupported::refuse_for_any_job;
 
 /// The number of reducers, for those who give it as Hadoop's setting.
 const REDUCES: &str = "mapreduce.job.reduces";
@@ -29,8 +31,14 @@ const MAX_SAMPLE: u64 = 64 * MIB;
 /// Bytes in all range bounds together, since every task is sent them. Longer keys are cut to fit.
 const MAX_BOUNDS: usize = 4 << 20;
 
-pub(crate) fn plan(files: &Files, build: Build, request: PlanRequest) -> Result<Plan> {
+pub(crate) fn plan(files: &Files, build: Build, mut request: PlanRequest) -> Result<Plan> {
+    // The old names stay too, since the job's own code may read them.
+    for (key, value) in request.settings.0.clone() {
+        request.settings.0.entry(current_name(&key)).or_insert(value);
+    }
     let program = build(&request.settings)?;
+    refuse_for_any_job(&request.settings)?;
+    program.check_settings(&request.settings)?;
     requested_budget(&request.settings)?;
     let inputs = group_inputs(&*program, &request.inputs)?;
     let options = PlanOptions::new(&request, program.pack())?;

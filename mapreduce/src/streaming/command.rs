@@ -2,16 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use proto::{Error, IoContext, Result};
 use rustix::fs::Access;
 
-/// The bytes of a script in which Linux looks for its `#!` line.
-const HEAD_BYTES: u64 = 256;
+use super::line_ends::{self, BYTE_ORDER_MARK};
 
 /// Splits at spaces. Quotes group, and each quote also ends a word. Nothing else is special.
 pub fn split_words(command: &str) -> Vec<&str> {
@@ -53,54 +50,37 @@ pub(super) fn prepare(
         refuse(format!("{name} is not in the task's directory or on its PATH; ship it with -files"))
     })?;
 
-    let mut head = Vec::new();
-    // A program may be executable without being readable.
-    if let Ok(file) = File::open(&program) {
-        file.take(HEAD_BYTES).read_to_end(&mut head).context(program.display())?;
-    }
-    let mut process = match launcher(&head) {
-        Launcher::Itself => Command::new(&program),
-        Launcher::Broken(fault) => return Err(refuse(format!("{name} {fault}"))),
-        Launcher::Interpreter(line) => {
-            let (interpreter, argument) = line.split_once([' ', '\t']).unwrap_or((&line, ""));
-            let argument = Some(argument.trim()).filter(|argument| !argument.is_empty());
-            let through_env = argument.filter(|word| interpreter.ends_with("/env") && !word.starts_with('-'));
-            if let Some(missing) =
-                [interpreter].into_iter().chain(through_env).find(|name| find(name).is_none())
-            {
-                return Err(refuse(format!("its interpreter {missing} is not installed on this node")));
-            }
-            // Naming the interpreter ourselves also runs a script that is not marked executable.
-            let mut process = Command::new(interpreter);
-            process.args(argument).arg(&program);
-            process
+    let line = line_ends::first_line(&program).context(program.display())?;
+    let mut words: Vec<OsString> = Vec::new();
+    // Naming the interpreter ourselves also runs a script that is not marked executable.
+    if let Some(line) = interpreter_line(&line) {
+        let (interpreter, argument) = line.split_once([' ', '\t']).unwrap_or((&line, ""));
+        let argument = Some(argument.trim()).filter(|argument| !argument.is_empty());
+        let through_env = argument.filter(|word| interpreter.ends_with("/env") && !word.starts_with('-'));
+        if let Some(missing) = [interpreter].into_iter().chain(through_env).find(|name| find(name).is_none())
+        {
+            return Err(refuse(format!("its interpreter {missing} is not installed on this node")));
         }
-    };
-    process.args(arguments).current_dir(work_dir).envs(environment);
+        words.extend([interpreter].into_iter().chain(argument).map(OsString::from));
+    }
+    words.push(program.into());
+    words.extend(arguments.iter().map(OsString::from));
+    line_ends::convert_script(&mut words, work_dir).context(format_args!("the script of `{command}'"))?;
+
+    let mut process = Command::new(&words[0]);
+    process.args(&words[1..]).current_dir(work_dir).envs(environment);
     Ok(process)
 }
 
-enum Launcher {
-    Itself,
-    Interpreter(String),
-    Broken(&'static str),
-}
-
-fn launcher(head: &[u8]) -> Launcher {
-    let first_line = head.split(|&byte| byte == b'\n').next().unwrap_or_default();
-    if head.is_empty() || first_line.contains(&0) || head.starts_with(b"\x7FELF") {
-        return Launcher::Itself;
+/// What runs a file that starts with `line`. `None` for a binary.
+fn interpreter_line(line: &[u8]) -> Option<String> {
+    if line.is_empty() || line.contains(&0) || line.starts_with(b"\x7FELF") {
+        return None;
     }
-    if first_line.ends_with(b"\r") {
-        return Launcher::Broken("has Windows (CRLF) line ends; convert it with dos2unix");
-    }
-    match first_line.strip_prefix(b"#!") {
-        Some(line) => Launcher::Interpreter(String::from_utf8_lossy(line).trim().into()),
-        None if head.starts_with(b"\xEF\xBB\xBF#!") => {
-            Launcher::Broken("has a byte order mark before its #! line")
-        }
-        None => Launcher::Interpreter("/bin/sh".into()),
-    }
+    Some(match line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).strip_prefix(b"#!") {
+        Some(rest) => String::from_utf8_lossy(rest).trim().into(),
+        None => "/bin/sh".into(),
+    })
 }
 
 /// Looks in the working directory first, as Hadoop does, and then along the search path.
@@ -133,7 +113,7 @@ mod tests {
 
         #[test]
         fn fuzz_commands(command in fuzz::text(&[r#"sh -c 'cut -d"," | wc' "a b""#, "#!/usr/bin/env python3\n"])) {
-            _ = launcher(command.as_bytes());
+            _ = interpreter_line(command.as_bytes());
             let plain = |text: &str| text.replace([' ', '\'', '"'], "");
             prop_assert_eq!(plain(&split_words(&command).concat()), plain(&command));
             let word = command.replace('\'', "") + "x";

@@ -1,45 +1,106 @@
 //! Hadoop's XML configuration files, for `-conf`.
 
+use std::collections::HashSet;
 use std::io::Read;
 use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytes;
 use proto::{Error, IoContext, Result};
-use quick_xml::Reader;
-use quick_xml::events::Event;
+use quick_xml::events::{BytesStart, Event};
+use quick_xml::{Reader, XmlVersion};
 
-/// The name and value of each `<property>`, in order.
-pub fn read_conf(path: &Path) -> Result<Vec<(String, String)>> {
-    let mut xml = String::new();
-    let file = std::fs::File::open(path).context(path.display())?;
-    DecodeReaderBytes::new(file).read_to_string(&mut xml).context(path.display())?;
-    properties(&xml).map_err(|cause| Error::invalid(format!("configuration file {}", path.display()), cause))
+use super::current_name;
+
+/// The name and value of each `<property>` of these files, in order, up to the one that makes a setting final.
+pub fn read_conf(paths: &[impl AsRef<Path>]) -> Result<Vec<(String, String)>> {
+    let mut all = Vec::new();
+    for path in paths.iter().map(AsRef::as_ref) {
+        let mut xml = String::new();
+        let file = std::fs::File::open(path).context(path.display())?;
+        DecodeReaderBytes::new(file).read_to_string(&mut xml).context(path.display())?;
+        let refuse = |cause| Error::invalid(format!("configuration file {}", path.display()), cause);
+        all.extend(properties(&xml).map_err(refuse)?);
+    }
+    Ok(in_effect(all))
 }
 
-fn properties(xml: &str) -> crate::Result<Vec<(String, String)>> {
+#[derive(Default)]
+struct Property {
+    name: String,
+    value: String,
+    is_final: bool,
+}
+
+impl Property {
+    /// Each part of a property may be an attribute or an element.
+    fn from_attributes(tag: &BytesStart) -> crate::Result<Self> {
+        let mut property = Self::default();
+        for attribute in tag.attributes() {
+            let attribute = attribute?;
+            property.set(
+                attribute.key.local_name().as_ref(),
+                &attribute.normalized_value(XmlVersion::Implicit1_0)?,
+            );
+        }
+        Ok(property)
+    }
+
+    fn set(&mut self, part: &str, text: &str) {
+        match part {
+            _ if text.is_empty() => {}
+            "name" => self.name = text.trim().into(),
+            "value" => self.value = text.into(),
+            "final" => self.is_final = text == "true",
+            _ => {}
+        }
+    }
+}
+
+fn in_effect(properties: Vec<Property>) -> Vec<(String, String)> {
+    let (mut settings, mut finals) = (Vec::new(), HashSet::new());
+    for Property { name, value, is_final } in properties {
+        let key = current_name(&name);
+        // Hadoop takes an empty value for none.
+        if !finals.contains(&key) && !name.is_empty() && !value.is_empty() {
+            settings.push((name, value));
+        }
+        if is_final {
+            finals.insert(key);
+        }
+    }
+    settings
+}
+
+fn properties(xml: &str) -> crate::Result<Vec<Property>> {
     let mut reader = Reader::from_str(xml);
-    let mut properties = Vec::new();
-    let (mut name, mut value, mut text) = (None, None, String::new());
+    reader.config_mut().expand_empty_elements = true;
+    let (mut properties, mut property, mut text) = (Vec::new(), Property::default(), String::new());
+    // A configuration may hold others.
+    let mut depth = 0_usize;
     loop {
         match reader.read_event()? {
-            Event::Start(tag) | Event::Empty(tag) if tag.local_name().as_ref() == "include" => {
-                return Err("includes are not supported; give each file its own -conf".into());
+            Event::Start(tag) => {
+                text.clear();
+                match tag.local_name().as_ref() {
+                    "include" => {
+                        return Err("includes are not supported; give each file its own -conf".into());
+                    }
+                    "property" => property = Property::from_attributes(&tag)?,
+                    "configuration" => depth += 1,
+                    _ => {}
+                }
             }
-            Event::Start(_) => text.clear(),
             Event::Text(part) => text.push_str(&part.xml10_content()),
             Event::CData(part) => text.push_str(&part.xml10_content()),
             Event::GeneralRef(entity) => {
                 text.push_str(&quick_xml::escape::unescape(&format!("&{};", &*entity))?)
             }
             Event::End(tag) => match tag.local_name().as_ref() {
-                "name" => name = Some(text.trim().to_owned()),
-                // Hadoop takes an empty value for none.
-                "value" => value = Some(text.clone()).filter(|value| !value.is_empty()),
-                "property" => properties.extend(name.take().zip(value.take())),
-                "configuration" => return Ok(properties),
-                _ => {}
+                "property" => properties.push(std::mem::take(&mut property)),
+                "configuration" if depth <= 1 => return Ok(properties),
+                "configuration" => depth -= 1,
+                part => property.set(part, &text),
             },
-            Event::Empty(tag) if tag.local_name().as_ref() == "configuration" => return Ok(properties),
             Event::Eof => return Err("it has no complete <configuration> element".into()),
             _ => {}
         }
@@ -53,13 +114,27 @@ mod tests {
     use super::*;
     use crate::fuzz;
 
+    fn settings(xml: &str) -> Vec<String> {
+        in_effect(properties(xml).unwrap()).iter().map(|(name, value)| format!("{name}={value}")).collect()
+    }
+
+    #[test]
+    fn attributes_final_values_and_nesting_are_read_as_by_hadoop() {
+        let xml = "<configuration><configuration><property name='a' value='x&#9;&lt;'/></configuration>
+            <property name='b' value='short'><value>long</value></property>
+            <property name='mapred.reduce.tasks' value='2' final='true'/>
+            <property name='mapreduce.job.reduces' value='3'/>
+            <property><name>c</name><final>true</final></property><property name='c' value='4'/></configuration>";
+        assert_eq!(settings(xml), ["a=x\t<", "b=long", "mapred.reduce.tasks=2"]);
+    }
+
     #[test]
     fn values_keep_their_spaces_and_lose_their_escapes() {
         let xml = "<?xml version='1.0'?><configuration><!-- note -->
             <property><name> a </name><value>x &amp; y&#9;</value><description>z</description></property>
             <property><value><![CDATA[<b>]]></value><name>b</name></property>
             <property><name>unset</name><value></value></property></configuration>";
-        assert_eq!(properties(xml).unwrap(), [("a".into(), "x & y\t".into()), ("b".into(), "<b>".into())]);
+        assert_eq!(settings(xml), ["a=x & y\t", "b=<b>"]);
         for broken in
             ["a=b", "<configuration><property>", "<configuration><xi:include href='x'/></configuration>"]
         {

@@ -9,33 +9,13 @@ use proto::{Error, Result};
 
 use super::command::split_words;
 use super::key_fields::KeyFields;
-use super::keys;
 use super::partition::HadoopHash;
 use super::records::{Joiner, Splitter, XmlMarks};
+use super::{environment, keys};
 use crate::codec::stock_class;
 use crate::input::InputFormat;
 use crate::output::OutputOptions;
-
-/// Settings that would change the result. Most name Java code.
-const UNSUPPORTED: [&str; 9] = [
-    "mapred.combiner.class",
-    "mapred.mapper.class",
-    "mapred.output.committer.class",
-    "mapred.reducer.class",
-    "mapreduce.input.pathFilter.class",
-    "mapreduce.job.combiner.group.comparator.class",
-    "mapreduce.job.output.group.comparator.class",
-    "stream.io.identifier.resolver.class",
-    "aggregate.max.num.unique.values",
-];
-
-/// Settings by which Hadoop leaves records out when they are above zero.
-const TOLERANCES: [&str; 4] = [
-    "mapreduce.map.failures.maxpercent",
-    "mapreduce.map.skip.maxrecords",
-    "mapreduce.reduce.failures.maxpercent",
-    "mapreduce.reduce.skip.maxgroups",
-];
+use crate::unsupported::{refuse, refuse_for_any_job};
 
 /// What a mapper, combiner or reducer is.
 #[derive(Debug, Clone, PartialEq)]
@@ -72,7 +52,8 @@ pub(super) struct Config {
 
 impl Config {
     pub fn new(settings: &Settings) -> Result<Self> {
-        refuse_unsupported(settings)?;
+        refuse_for_any_job(settings)?;
+        environment::check(settings)?;
         let no_reducer = settings.get(keys::REDUCER) == Some("NONE");
         let mapper = stage(settings, "mapper", keys::MAPPER)?;
         let reducer = stage(settings, "reducer", keys::REDUCER)?;
@@ -91,7 +72,9 @@ impl Config {
         Ok(Self {
             reduces: if no_reducer { 0 } else { settings.parse(keys::REDUCES)?.unwrap_or(1) },
             pack: settings.flag("stream.input.pack")?.unwrap_or(input_class == "CombineTextInputFormat"),
-            line_limit: settings.parse("mapreduce.input.linerecordreader.line.maxlength")?,
+            line_limit: settings
+                .parse("mapreduce.input.linerecordreader.line.maxlength")?
+                .filter(|_| input.is_text()),
             output: OutputOptions::from_settings(settings)?.or_text_for_sample(settings),
             map_input: match joiner(settings, "map")? {
                 Joiner::Both(_) if settings.flag("stream.map.input.ignoreKey")?.unwrap_or(is_plain_text) => {
@@ -118,27 +101,6 @@ impl Config {
             xml,
         })
     }
-}
-
-fn refuse(key: &str, settings: &Settings, reason: &str) -> Error {
-    Error::invalid(format!("setting {key}={}", settings.get(key).unwrap_or_default()), reason)
-}
-
-fn refuse_unsupported(settings: &Settings) -> Result<()> {
-    if let Some(key) = UNSUPPORTED.iter().find(|key| settings.get(key).is_some()) {
-        return Err(refuse(key, settings, "it is not supported; see docs/streaming.md"));
-    }
-    let key = "mapreduce.input.fileinputformat.input.dir.nonrecursive.ignore.subdirs";
-    let is_recursive = settings.flag("mapreduce.input.fileinputformat.input.dir.recursive")? == Some(true);
-    if settings.flag(key)? == Some(true) && !is_recursive {
-        return Err(refuse(key, settings, "subdirectories are always read; choose the files with a glob"));
-    }
-    for key in TOLERANCES {
-        if settings.parse::<i64>(key)?.is_some_and(|tolerance| tolerance > 0) {
-            return Err(refuse(key, settings, "it is not supported; use --skip-bad-records N"));
-        }
-    }
-    Ok(())
 }
 
 fn stage(settings: &Settings, role: &str, key: &str) -> Result<Stage> {
@@ -173,8 +135,9 @@ fn is_key_only(settings: &Settings, key: &str) -> Result<bool> {
     }
 }
 
+/// Hadoop drops an empty setting on its way to the tasks.
 fn separator<'a>(settings: &'a Settings, key: &str) -> &'a [u8] {
-    settings.get(key).unwrap_or("\t").as_bytes()
+    settings.get(key).filter(|text| !text.is_empty()).unwrap_or("\t").as_bytes()
 }
 
 fn joiner(settings: &Settings, phase: &str) -> Result<Joiner> {

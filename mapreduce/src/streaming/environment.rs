@@ -2,39 +2,94 @@
 
 use std::collections::BTreeMap;
 
-use proto::Result;
 use proto::job::{Phase, Settings};
+use proto::{Error, Result};
 
 use super::keys;
 use super::names::old_name;
 use crate::input::Split;
 use crate::raw::Task;
 
-/// The most bytes kept of a setting's value. Linux starts no process with a variable over 128 KiB.
-const VALUE_BYTES: usize = 100_000;
+/// Linux starts no process that has a longer `NAME=value`.
+const MAX_VARIABLE: usize = (128 << 10) - 1;
+const TRUNCATE_LIMIT: &str = "stream.jobconf.truncate.limit";
 
-/// Every setting under its current and old names, the task's identity and input, then `-cmdenv`.
-pub(super) fn variables(task: &Task, split: Option<&Split>) -> Result<BTreeMap<String, String>> {
-    let settings = task_settings(task, split)?;
-    let limit =
-        settings.parse::<i64>("stream.jobconf.truncate.limit")?.and_then(|limit| limit.try_into().ok());
-    let limit = limit.map_or(VALUE_BYTES, |limit| VALUE_BYTES.min(limit));
+type Variables = BTreeMap<String, String>;
 
-    let mut variables = BTreeMap::from([("HADOOP_ROOT_LOGGER".into(), String::new())]);
-    let phase_key = format!("mapreduce.{}.env", task.attempt().task.phase);
-    let assignments = settings.get(&phase_key).or(settings.get("mapred.child.env")).unwrap_or_default();
-    for (name, value) in assignments.split(',').filter_map(|assignment| assignment.split_once('=')) {
-        variables.insert(name.trim().into(), value.into());
+/// Refuses settings that do not fit in a script's environment.
+pub(super) fn check(settings: &Settings) -> Result<()> {
+    match from_settings(settings)?.iter().find(|(name, value)| name.len() + 1 + value.len() > MAX_VARIABLE) {
+        Some((name, _)) => Err(Error::invalid(
+            format!("variable {name}"),
+            format!(
+                "Linux allows it 128 KiB; ship it as a file, or cut settings short with -D {TRUNCATE_LIMIT}=BYTES"
+            ),
+        )),
+        None => Ok(()),
     }
+}
+
+/// The phase's own variables, every setting with the task's identity and input, then `-cmdenv`.
+pub(super) fn variables(task: &Task, split: Option<&Split>) -> Result<Variables> {
+    let mut variables = of_phase(task);
+    variables.extend(from_settings(&task_settings(task, split)?)?);
+    Ok(variables)
+}
+
+/// From `mapreduce.map.env=A=1,B=2` and then `mapreduce.map.env.A=1`, or the same for a reduce.
+fn of_phase(task: &Task) -> Variables {
+    let (settings, key) = (task.settings(), format!("mapreduce.{}.env", task.attempt().task.phase));
+    let list = settings.get(&key).or(settings.get("mapred.child.env")).unwrap_or_default();
+    let listed = list.split(',').filter_map(|assignment| assignment.split_once('='));
+    let single = settings
+        .0
+        .iter()
+        .filter_map(|(name, value)| Some((name.strip_prefix(&key)?.strip_prefix('.')?, value.as_str())));
+    let mut variables = Variables::new();
+    for (name, value) in listed.chain(single) {
+        let value = expand(value, |name| match variables.get(name) {
+            Some(earlier) => earlier.clone(),
+            None if name == "PWD" => task.work_dir().display().to_string(),
+            None => std::env::var(name).unwrap_or_default(),
+        });
+        variables.insert(name.trim().into(), value);
+    }
+    variables
+}
+
+/// Replaces each `$NAME`, as in `PATH=$PATH:bin`.
+fn expand(text: &str, look_up: impl Fn(&str) -> String) -> String {
+    let mut pieces = text.split('$');
+    let mut expanded = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        let rest =
+            piece.trim_start_matches(|character: char| character.is_ascii_alphanumeric() || character == '_');
+        let name = &piece[..piece.len() - rest.len()];
+        if name.starts_with(|first: char| !first.is_ascii_digit()) {
+            expanded.extend([&look_up(name), rest]);
+        } else {
+            expanded.extend(["$", piece]);
+        }
+    }
+    expanded
+}
+
+/// Each setting under its current and old names, and then `-cmdenv`.
+fn from_settings(settings: &Settings) -> Result<Variables> {
+    let limit = settings.parse::<i64>(TRUNCATE_LIMIT)?.and_then(|limit| limit.try_into().ok());
+    let mut variables = Variables::from([("HADOOP_ROOT_LOGGER".into(), String::new())]);
     let mut explicit = Vec::new();
     for (key, value) in &settings.0 {
         if let Some(name) = key.strip_prefix(keys::ENVIRONMENT_PREFIX) {
             explicit.push((name.into(), value.clone()));
             continue;
         }
+        let value = value[..value.floor_char_boundary(limit.unwrap_or(usize::MAX))].replace('\0', "");
         for name in [key.as_str()].into_iter().chain(old_name(key)) {
-            let name = name.replace(|character: char| !character.is_ascii_alphanumeric(), "_");
-            variables.insert(name, value[..value.floor_char_boundary(limit)].replace('\0', ""));
+            variables.insert(
+                name.replace(|character: char| !character.is_ascii_alphanumeric(), "_"),
+                value.clone(),
+            );
         }
     }
     variables.extend(explicit);

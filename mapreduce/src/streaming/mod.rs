@@ -6,11 +6,13 @@
 //! Hadoop, so that the part files hold the same bytes; `tests/differential` checks this.
 
 mod aggregate;
+mod background;
 mod command;
 mod conf;
 mod config;
 mod environment;
 mod key_fields;
+mod line_ends;
 mod names;
 mod partition;
 mod piped;

@@ -2,8 +2,9 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
 
-use proto::job::Phase;
+use proto::job::{Counters, Phase, Policy};
 
 use super::config::Config;
 use super::records::{Destination, Splitter};
@@ -12,6 +13,9 @@ use super::{command, environment, keys, reporter};
 use crate::Result;
 use crate::input::Split;
 use crate::raw::Task;
+
+/// How long background processes may work on in a job that has no task timeout.
+const BACKGROUND_TIMEOUT: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Role {
@@ -36,7 +40,6 @@ pub(super) struct Piped<'a, 'b> {
     listener: TaskListener<'a, 'b>,
     role: Role,
     command: &'a str,
-    exit_status_counts: bool,
 }
 
 impl<'a, 'b> Piped<'a, 'b> {
@@ -50,11 +53,12 @@ impl<'a, 'b> Piped<'a, 'b> {
     ) -> Result<Self> {
         let variables = environment::variables(task, split)?;
         let process = command::prepare(role.name(), command, task.work_dir(), &variables)?;
-        let script = Script::start(process)
+        let timeout = Policy::from_settings(task.settings())?.timeout.unwrap_or(BACKGROUND_TIMEOUT);
+        let script = Script::start(process, timeout)
             .map_err(|cause| format!("cannot start the {} `{command}': {cause}", role.name()))?;
         let splitter = if role == Role::Mapper { &config.map_output } else { &config.reduce_output };
-        let listener = TaskListener { task, splitter, out };
-        Ok(Self { script, listener, role, command, exit_status_counts: config.exit_status_counts })
+        let listener = TaskListener { task, splitter, out, exit_status_counts: config.exit_status_counts };
+        Ok(Self { script, listener, role, command })
     }
 
     pub fn send(&mut self, text: &[u8]) -> Result<bool> {
@@ -63,7 +67,7 @@ impl<'a, 'b> Piped<'a, 'b> {
 
     pub fn finish(mut self) -> Result<()> {
         let status = self.script.finish(&mut self.listener)?;
-        if status.success() || !self.exit_status_counts {
+        if !self.listener.is_failure(status) {
             return Ok(());
         }
         run_debug_script(self.listener.task);
@@ -96,6 +100,7 @@ struct TaskListener<'a, 'b> {
     task: &'a Task,
     splitter: &'a Splitter,
     out: Destination<'b>,
+    exit_status_counts: bool,
 }
 
 impl Listener for TaskListener<'_, '_> {
@@ -104,8 +109,21 @@ impl Listener for TaskListener<'_, '_> {
         self.splitter.emit_lines(text, &mut self.out)
     }
 
-    fn consumed(&mut self) {
+    fn progress(&mut self) {
         self.task.progress();
+    }
+
+    fn is_failure(&self, status: ExitStatus) -> bool {
+        self.exit_status_counts && !status.success()
+    }
+
+    fn abandoned(&mut self) {
+        let (group, name) = Counters::ABANDONED_PROCESSES;
+        self.task.count(group, name, 1);
+        self.log(
+            b"warning: the script left an idle process holding its output open, which is now killed; \
+              `wait` for it if it has more to print, or else start it with >/dev/null",
+        );
     }
 
     fn log(&mut self, text: &[u8]) {

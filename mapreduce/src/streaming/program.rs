@@ -42,6 +42,11 @@ impl Program for Streaming {
         self.0.output.clone()
     }
 
+    /// [`Config::new`] has checked them.
+    fn check_settings(&self, _: &Settings) -> proto::Result<()> {
+        Ok(())
+    }
+
     fn pack(&self) -> bool {
         self.0.pack
     }

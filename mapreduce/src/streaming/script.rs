@@ -1,19 +1,21 @@
 //! A running script and its three pipes.
 //!
 //! One thread serves all three without blocking on any, so a script may read and write in any
-//! order. The script's exit, not the end of its output, is what finishes it: a child that it
-//! leaves behind may hold the pipes open for ever. The worker kills such children.
+//! order. A script has finished once it has exited and its output has ended. A child that it leaves
+//! behind may hold the pipes open for ever, and [`background`] decides how long to wait for that.
 
 use std::io::{self, ErrorKind, PipeReader};
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use memchr::memrchr2;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 use rustix::process::{Pid, WaitId, WaitIdOptions};
 
+use super::background::{self, SAMPLE_INTERVAL, Sample, Verdict};
 use crate::Result;
 use crate::input::MAX_RECORD_BYTES;
 
@@ -24,12 +26,19 @@ const READ_BYTES: usize = 128 << 10;
 /// A longer line on standard error is logged in pieces.
 const LOG_LINE_BYTES: usize = 64 << 10;
 
+const UNFINISHED: &str = "the script exited, and a process that it started was still printing or at work; \
+    make the script wait for it, or redirect that process's output";
+
 /// Takes what a script prints, as runs of whole lines.
 pub(super) trait Listener {
     fn output(&mut self, text: &[u8]) -> Result<()>;
     fn log(&mut self, text: &[u8]);
-    /// The script has taken some input.
-    fn consumed(&mut self);
+    /// The script has taken some input, or its background processes are being awaited.
+    fn progress(&mut self);
+    /// Whether this exit makes the script's output worthless.
+    fn is_failure(&self, status: ExitStatus) -> bool;
+    /// Idle background processes still hold the output open, and will be killed.
+    fn abandoned(&mut self);
 }
 
 pub(super) struct Script {
@@ -41,15 +50,31 @@ pub(super) struct Script {
     /// Becomes readable when the script has exited.
     exit: PipeReader,
     watcher: Option<JoinHandle<()>>,
-    has_exited: bool,
+    state: State,
+    background: background::Wait,
+    /// The inode numbers of standard input and output.
+    inodes: (u64, u64),
     /// The size of the smaller data pipe.
     pipe_bytes: usize,
     /// Bytes that went through the pipes since the last wait.
     moved: usize,
 }
 
+#[derive(Clone, Copy)]
+enum State {
+    Running,
+    /// Other processes still have its pipes.
+    Exited {
+        status: ExitStatus,
+        sampled: Instant,
+        printed: bool,
+    },
+    Finished(ExitStatus),
+}
+
 impl Script {
-    pub fn start(mut command: Command) -> io::Result<Self> {
+    /// Background processes that are at work when the script exits get `timeout` to finish.
+    pub fn start(mut command: Command, timeout: Duration) -> io::Result<Self> {
         let (exit, exit_signal) = io::pipe()?;
         let ((stdin_end, stdin), (stdout, stdout_end), (stderr, stderr_end)) =
             (io::pipe()?, io::pipe()?, io::pipe()?);
@@ -57,6 +82,7 @@ impl Script {
         for ours in [stdin.as_fd(), stdout.as_fd(), stderr.as_fd()] {
             rustix::io::ioctl_fionbio(ours, true)?;
         }
+        let inodes = (rustix::fs::fstat(&stdin)?.st_ino, rustix::fs::fstat(&stdout)?.st_ino);
         let child = command.stdin(Stdio::from(stdin_end)).stdout(stdout_end).stderr(stderr_end).spawn()?;
         let pid = Pid::from_child(&child);
         let watcher = std::thread::spawn(move || {
@@ -73,7 +99,9 @@ impl Script {
             stderr: Outflow::new(stderr),
             exit,
             watcher: Some(watcher),
-            has_exited: false,
+            state: State::Running,
+            background: background::Wait::new(timeout),
+            inodes,
             pipe_bytes,
             moved: pipe_bytes,
         })
@@ -81,10 +109,10 @@ impl Script {
 
     /// Writes `text` to the script. Returns `false` if the script has stopped reading for good.
     pub fn send(&mut self, mut text: &[u8], listener: &mut dyn Listener) -> Result<bool> {
-        while let Some(stdin) = self.stdin.as_ref().filter(|_| !self.has_exited) {
+        while let Some(stdin) = self.stdin.as_ref().filter(|_| !matches!(self.state, State::Finished(_))) {
             match rustix::io::write(stdin, text) {
                 Ok(count) => {
-                    listener.consumed();
+                    listener.progress();
                     self.moved += count;
                     text = &text[count..];
                 }
@@ -101,14 +129,16 @@ impl Script {
         Ok(false)
     }
 
-    /// Closes the script's input, and waits for it to exit.
+    /// Closes the script's input, and waits for it to finish.
     pub fn finish(mut self, listener: &mut dyn Listener) -> Result<ExitStatus> {
         self.stdin = None;
-        while !self.has_exited {
-            self.serve(listener)?;
-        }
+        let status = loop {
+            match self.state {
+                State::Finished(status) => break status,
+                _ => self.serve(listener)?,
+            }
+        };
         listener.log(self.stderr.rest());
-        let status = self.reap()?;
         listener.output(self.stdout.rest())?;
         Ok(status)
     }
@@ -120,17 +150,47 @@ impl Script {
             listener.log(text);
             Ok(())
         })?;
-        self.moved += self.stdout.drain(MAX_RECORD_BYTES, |text, is_whole| match is_whole {
+        let printed = self.stdout.drain(MAX_RECORD_BYTES, |text, is_whole| match is_whole {
             true => listener.output(text),
             false => {
                 Err(format!("the script printed a line longer than {} MiB", MAX_RECORD_BYTES >> 20).into())
             }
         })?;
+        self.moved += printed;
+        self.follow_exit(printed > 0, listener)
+    }
+
+    /// Decides whether a script that has exited has also finished.
+    fn follow_exit(&mut self, has_printed: bool, listener: &mut dyn Listener) -> Result<()> {
+        let State::Exited { status, sampled, printed } = &mut self.state else { return Ok(()) };
+        let output_open = self.stdout.pipe.is_some();
+        *printed |= has_printed;
+        if listener.is_failure(*status) || (!output_open && self.stderr.pipe.is_none()) {
+            self.state = State::Finished(*status);
+            return Ok(());
+        }
+        if sampled.elapsed() < SAMPLE_INTERVAL {
+            return Ok(());
+        }
+        let busy = background::any_is_busy(self.inodes.0, self.inodes.1);
+        let sample = Sample { output_open, printed: std::mem::take(printed), busy };
+        *sampled = Instant::now();
+        match self.background.observe(sample) {
+            Verdict::Wait => listener.progress(),
+            Verdict::Abandon => {
+                if output_open {
+                    listener.abandoned();
+                }
+                self.state = State::Finished(*status);
+            }
+            Verdict::Fail => return Err(UNFINISHED.into()),
+        }
         Ok(())
     }
 
     fn wait(&mut self) -> io::Result<()> {
-        let mut watched = vec![PollFd::new(&self.exit, PollFlags::IN)];
+        let is_running = matches!(self.state, State::Running);
+        let mut watched = Vec::from_iter(is_running.then(|| PollFd::new(&self.exit, PollFlags::IN)));
         // A pipe wakes us for each page that the script moves, and the switches then cost more than
         // the script. So after a small turn, let it run for as long as a pipe lasts at 2 GB/s.
         if self.moved < self.pipe_bytes / 16 {
@@ -140,8 +200,10 @@ impl Script {
         watched.extend(
             self.stdout.pipe.iter().chain(&self.stderr.pipe).map(|pipe| PollFd::new(pipe, PollFlags::IN)),
         );
-        poll_once(&mut watched, None)?;
-        self.has_exited = !watched[0].revents().is_empty();
+        poll_once(&mut watched, Timespec::try_from(SAMPLE_INTERVAL).ok().filter(|_| !is_running))?;
+        if is_running && !watched[0].revents().is_empty() {
+            self.state = State::Exited { status: self.reap()?, sampled: Instant::now(), printed: false };
+        }
         Ok(())
     }
 

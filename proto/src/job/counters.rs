@@ -12,6 +12,8 @@ pub struct Counters(pub BTreeMap<String, BTreeMap<String, i64>>);
 impl Counters {
     /// Distinct counters in one job. Hadoop stops at 120; more than this is a key used as a name.
     pub const MAX: usize = 1000;
+    /// The group and name that count the scripts whose idle children were killed while they held its output open.
+    pub const ABANDONED_PROCESSES: (&str, &str) = ("Streaming", "Scripts that left a process behind");
 
     pub fn add(&mut self, group: &str, name: &str, amount: i64) {
         match self.0.get_mut(group).and_then(|names| names.get_mut(name)) {

@@ -6,6 +6,7 @@ mod isolation;
 mod local;
 mod processes;
 mod replay;
+mod scripts;
 mod secrets;
 mod side_files;
 

@@ -11,7 +11,7 @@ use mapreduce::streaming::{current_name, keys, read_conf};
 use proto::job::Settings;
 use proto::{DfsPath, Error, Result};
 
-use super::shipping::{Home, attachment, installed_version, with_shipped_program};
+use super::shipping::{Home, attachment, installed_version, with_shipped_paths, with_shipped_program};
 use crate::connect::Cluster;
 use crate::job::Common;
 use crate::output::note;
@@ -101,8 +101,10 @@ pub struct Options {
     #[arg(long, alias = "debug")]
     verbose: bool,
     /// These concern Java and YARN only, and cannot change a result.
-    #[arg(long = "jt", aliases = ["libjars", "tokenCacheFile"], hide = true)]
+    #[arg(long = "jt", alias = "libjars", hide = true)]
     _ignored: Vec<String>,
+    #[arg(long = "tokenCacheFile", hide = true)]
+    token_cache_file: Option<String>,
     #[arg(long, hide = true)]
     pub cluster: Option<String>,
 
@@ -165,8 +167,8 @@ impl Options {
     /// From the weakest source to the strongest: `-conf`, `-D`, then the other options.
     fn settings(&self) -> Result<Settings> {
         let mut settings = Settings::default();
-        for path in &self.conf {
-            read_conf(path)?.into_iter().for_each(|(key, value)| settings.set(current_name(&key), value));
+        for (key, value) in read_conf(&self.conf)? {
+            settings.set(current_name(&key), value);
         }
         for text in &self.settings {
             match text.split_once('=') {
@@ -176,6 +178,7 @@ impl Options {
         }
         expand_references(&mut settings);
 
+        let shipped = self.attachments(&settings);
         for (key, command) in [
             (keys::MAPPER, &self.mapper),
             (keys::COMBINER, &self.combiner),
@@ -183,12 +186,15 @@ impl Options {
             (keys::MAP_DEBUG, &self.mapdebug),
             (keys::REDUCE_DEBUG, &self.reducedebug),
         ] {
-            command.iter().for_each(|command| settings.set(key, with_shipped_program(command, &self.file)));
+            if let Some(command) = command {
+                settings.set(key, with_shipped_paths(&with_shipped_program(command, &self.file), &shipped));
+            }
         }
         let plain = [
             (keys::REDUCES, &self.reducers.map(|count| count.to_string())),
             (keys::LAZY_OUTPUT, &self.lazy_output.then(|| true.to_string())),
             (keys::PARTITIONER, &self.partitioner),
+            ("mapreduce.job.credentials.binary", &self.token_cache_file),
             (InputFormat::KEY, &self.inputformat),
             (OutputOptions::FORMAT_KEY, &self.outputformat),
         ];
@@ -275,7 +281,7 @@ fn expand_references(settings: &mut Settings) {
     const MOST: usize = 20;
     let known = settings.clone();
     let look_up = |name: &str| match name.strip_prefix("env.") {
-        Some(variable) => std::env::var(variable).ok(),
+        Some(reference) => environment_value(reference),
         None => known.get(&current_name(name)).map(String::from),
     };
     for value in settings.0.values_mut() {
@@ -288,6 +294,16 @@ fn expand_references(settings: &mut Settings) {
             value.replace_range(range, &replacement);
         }
     }
+}
+
+/// `NAME`, `NAME-default` or `NAME:-default`, as in a shell.
+fn environment_value(reference: &str) -> Option<String> {
+    let Some((name, default)) = reference.split_once('-') else { return std::env::var(reference).ok() };
+    let value = match name.strip_suffix(':') {
+        Some(name) => std::env::var(name).ok().filter(|value| !value.is_empty()),
+        None => std::env::var(name).ok(),
+    };
+    Some(value.unwrap_or_else(|| default.into()))
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! The files that `-files`, `-archives` and their older forms put in each task's directory.
 
 use std::fs::File;
-use std::path::Path;
+use std::path::{Component, Path};
 
 use client::jobs::{Attachment, Origin};
 use client::split_uri;
@@ -12,6 +12,8 @@ const INTERPRETERS: [&str; 14] = [
     "awk", "bash", "dash", "gawk", "lua", "mawk", "node", "perl", "php", "pypy", "python", "Rscript", "ruby",
     "sh",
 ];
+
+const WORD_ENDS: [char; 3] = [' ', '\'', '"'];
 
 /// Where a path without a scheme is looked for.
 #[derive(Clone, Copy, PartialEq)]
@@ -57,10 +59,37 @@ pub fn with_shipped_program(command: &str, files: &[String]) -> String {
     shipped.map_or(command.into(), |file| attachment(file, Home::ThisMachine, false).link + arguments)
 }
 
+/// `command`, with each relative path that leads to one of the `shipped` files, or into one of those
+/// directories, turned into the path that a task has for it.
+pub fn with_shipped_paths(command: &str, shipped: &[Attachment]) -> String {
+    let mut rewritten = String::new();
+    for piece in command.split_inclusive(WORD_ENDS) {
+        let word = piece.trim_end_matches(WORD_ENDS);
+        rewritten += path_in_task(word, shipped).as_deref().unwrap_or(word);
+        rewritten += &piece[word.len()..];
+    }
+    rewritten
+}
+
+fn path_in_task(word: &str, shipped: &[Attachment]) -> Option<String> {
+    let path = Some(Path::new(word)).filter(|path| path.is_relative() && word.contains('/'))?;
+    let first = path.components().find(|component| *component != Component::CurDir)?;
+    // Such a path already means something in the task's directory.
+    if shipped.iter().any(|file| first.as_os_str() == file.link.as_str()) {
+        return None;
+    }
+    let real = path.canonicalize().ok()?;
+    shipped.iter().filter(|file| file.archive.is_none()).find_map(|file| {
+        let Origin::Local(source) = &file.source else { return None };
+        let inside = real.strip_prefix(source.canonicalize().ok()?).ok()?;
+        Some(format!("./{}/{}", file.link, inside.to_str()?).trim_end_matches('/').to_owned())
+    })
+}
+
 /// A hash of the program and script that `command` names by absolute path, if this machine has either.
 /// They are not shipped, so nothing else would tell `--incremental` that they have been edited.
 pub fn installed_version(command: &str) -> Option<blake3::Hash> {
-    let mut words = command.split([' ', '\'', '"']).filter(|word| !word.is_empty() && !word.starts_with('-'));
+    let mut words = command.split(WORD_ENDS).filter(|word| !word.is_empty() && !word.starts_with('-'));
     let program = words.next()?;
     let name =
         program.rsplit('/').next()?.trim_end_matches(|last: char| last.is_ascii_digit() || last == '.');
