@@ -20,6 +20,7 @@ mod rehearsal;
 mod runner;
 mod shipped;
 mod shuffle;
+mod unpack;
 mod worker;
 
 use std::path::PathBuf;

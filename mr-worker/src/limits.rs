@@ -11,7 +11,7 @@ use proto::job::{Phase, Policy, keys};
 use proto::task::{Blame, Failure};
 use proto::units::MIB;
 
-use crate::process::{Family, tree};
+use crate::process::{Family, MemoryMeter, tree};
 use crate::{Config, disk};
 
 /// Between checks of memory: too short for a task to take more than a few hundred megabytes.
@@ -28,6 +28,8 @@ pub struct Limits {
     phase: Phase,
     timeout: Option<Duration>,
     pub memory: u64,
+    /// The task has all the memory that the worker may give.
+    has_all_memory: bool,
     scratch: Option<u64>,
 }
 
@@ -43,10 +45,12 @@ impl Limits {
     pub fn new(config: &Config, policy: &Policy, phase: Phase) -> Self {
         let asked = if phase == Phase::Map { policy.map_memory } else { policy.reduce_memory };
         let all = config.memory();
+        let memory = asked.unwrap_or_else(|| LEAST_MEMORY.max(all / u64::from(config.slots()))).min(all);
         Self {
             phase,
             timeout: policy.timeout,
-            memory: asked.unwrap_or_else(|| LEAST_MEMORY.max(all / u64::from(config.slots()))).min(all),
+            memory,
+            has_all_memory: memory == all,
             scratch: policy.scratch.into_iter().chain(config.scratch_limit).min(),
         }
     }
@@ -57,6 +61,7 @@ impl Limits {
         let mut silent = Duration::ZERO;
         let mut ticks = 0_u32;
         let mut members = Vec::new();
+        let mut meter = MemoryMeter::new(self.memory);
         loop {
             tokio::time::sleep(TICK).await;
             ticks = ticks.wrapping_add(1);
@@ -77,7 +82,8 @@ impl Limits {
                 })
                 .await;
             }
-            let memory = members.iter().copied().map(tree::memory).sum();
+            let memory;
+            (memory, meter, members) = blocking(move || (meter.measure(&members), meter, members)).await;
             vitals.peak_memory.fetch_max(memory, Relaxed);
             if let Some(failure) = self.check_memory(memory).or(disk_fault) {
                 return failure;
@@ -87,7 +93,9 @@ impl Limits {
 
     fn check_memory(&self, used: u64) -> Option<Failure> {
         let key = if self.phase == Phase::Map { keys::MAP_MEMORY_MB } else { keys::REDUCE_MEMORY_MB };
-        (used > self.memory).then(|| passed("memory", used, self.memory, key))
+        let source =
+            || if self.has_all_memory { "the worker's --memory".into() } else { format!("-D {key}") };
+        (used > self.memory).then(|| passed("memory", used, self.memory, &source()))
     }
 
     fn check_disk(&self, members: &[rustix::process::Pid], places: &[PathBuf; 2]) -> Option<Failure> {
@@ -101,7 +109,7 @@ impl Limits {
         let used: u64 =
             files.filter(|file| seen.insert(file.ino())).map(|file| disk::space_taken(&file)).sum();
         if let Some(limit) = self.scratch.filter(|&limit| used > limit) {
-            return Some(passed("scratch disk", used, limit, keys::SCRATCH_MB));
+            return Some(passed("scratch disk", used, limit, &format!("-D {}", keys::SCRATCH_MB)));
         }
         let space = rustix::fs::statvfs(&places[0]).ok()?;
         let free = space.f_bavail * space.f_frsize;
@@ -115,10 +123,10 @@ impl Limits {
     }
 }
 
-fn passed(resource: &str, used: u64, limit: u64, key: &str) -> Failure {
+fn passed(resource: &str, used: u64, limit: u64, source: &str) -> Failure {
     let (used, limit) = (used.div_ceil(MIB), limit / MIB);
     let message = format!(
-        "killed for using {used} MiB of {resource}, over its limit of {limit} MiB; -D {key} sets the limit"
+        "killed for using {used} MiB of {resource}, over its limit of {limit} MiB; {source} sets the limit"
     );
     Failure::new(Blame::Task, message)
 }

@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -205,37 +205,17 @@ fn too_large(name: &str, limit: u64) -> Error {
     Error::over_limit(format!("shipped file {name}"), format!("{} MiB (a worker's file cache)", limit / MIB))
 }
 
-/// Both libraries refuse entries that would land outside `tree`.
 fn unpack(archive: &Path, format: Archive, tree: Cached, name: &str, limit: u64) -> Result<Cached> {
     let file = BufReader::new(File::open(archive).context(archive.display())?);
     fs::create_dir(&tree.path).context(tree.path.display())?;
-    let untar = |bytes: &mut dyn Read| {
-        let mut bounded = bytes.take(limit);
-        let unpacked = tar::Archive::new(&mut bounded).unpack(&tree.path);
-        if bounded.limit() == 0 { Ok(false) } else { unpacked.map(|()| true) }
-    };
-    let fits = match format {
-        Archive::Tar => untar(&mut { file }),
-        Archive::TarGz => untar(&mut flate2::bufread::MultiGzDecoder::new(file)),
-        Archive::Zip => unzip(file, &tree.path, limit).map_err(io::Error::from),
-    };
-    match fits {
-        Ok(true) => Ok(tree),
-        Ok(false) => Err(too_large(name, limit)),
-        Err(error) if error.kind() == io::ErrorKind::StorageFull => {
-            Err(Error::io(tree.path.display(), error))
-        }
-        Err(error) => Err(Error::invalid(format!("archive {name}"), error)),
+    match crate::unpack::unpack(file, format, &tree.path, limit) {
+        Ok(()) => Ok(tree),
+        Err(error) => Err(match error.kind() {
+            io::ErrorKind::FileTooLarge => too_large(name, limit),
+            io::ErrorKind::StorageFull => Error::io(tree.path.display(), error),
+            _ => Error::invalid(format!("archive {name}"), error),
+        }),
     }
-}
-
-fn unzip(file: BufReader<File>, tree: &Path, limit: u64) -> zip::result::ZipResult<bool> {
-    let mut archive = zip::ZipArchive::new(file)?;
-    let mut size = 0_u64;
-    for index in 0..archive.len() {
-        size = size.saturating_add(archive.by_index_raw(index)?.size());
-    }
-    if size > limit { Ok(false) } else { archive.extract(tree).map(|()| true) }
 }
 
 /// Lets the user's tasks read and run all of it, whatever modes it came with, as Hadoop does.
@@ -251,6 +231,8 @@ fn share(root: &Path) -> io::Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Read;
+
     use super::*;
 
     fn blob(bytes: &[u8]) -> Blob {

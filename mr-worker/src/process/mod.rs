@@ -2,6 +2,7 @@
 
 mod channel;
 mod guard;
+mod memory;
 pub mod tree;
 
 use std::ffi::OsString;
@@ -20,6 +21,7 @@ use tokio::process::{Child, Command};
 
 pub use self::channel::Channel;
 pub use self::guard::guard;
+pub use self::memory::MemoryMeter;
 use self::tree::Elders;
 
 /// The running `dfs`, even once an upgrade has replaced its file or where a task's user cannot reach that.

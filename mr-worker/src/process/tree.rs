@@ -1,4 +1,4 @@
-//! A guard's descendants and what they use, as `/proc` tells it.
+//! A guard's descendants and their open files, as `/proc` tells it.
 //!
 //! Processes come and go while they are read, so whatever cannot be read counts as gone.
 
@@ -29,14 +29,6 @@ impl Elders {
         }
         family.split_off(1)
     }
-}
-
-/// Resident bytes that are not a file's, and so cannot be reclaimed.
-pub fn memory(process: Pid) -> u64 {
-    let statm = fs::read_to_string(format!("/proc/{process}/statm")).unwrap_or_default();
-    let mut pages = statm.split(' ').skip(1).map(|field| field.parse::<u64>().unwrap_or(0));
-    let (resident, of_files) = (pages.next().unwrap_or(0), pages.next().unwrap_or(0));
-    resident.saturating_sub(of_files) * rustix::param::page_size() as u64
 }
 
 /// The open files that have no name any more, and still take up disk.

@@ -56,6 +56,35 @@ fn a_task_past_a_limit_is_killed_and_told_which() {
 }
 
 #[test]
+fn memory_that_processes_share_counts_once() {
+    const PROGRAM: &str =
+        "#include <stdlib.h>\n#include <string.h>\n#include <sys/mman.h>\n#include <unistd.h>
+        int main(int count, char **words) {
+            size_t size = (size_t) atoi(words[2]) << 20;
+            int sharing = strcmp(words[1], \"shared\") ? MAP_PRIVATE : MAP_SHARED;
+            char *memory = mmap(0, size, PROT_READ | PROT_WRITE, sharing | MAP_ANONYMOUS, -1, 0);
+            memset(memory, 1, size);
+            for (int child = 0; child < 4 && fork(); child++) {}
+            sleep(1);
+            if (strcmp(words[1], \"idle\")) memset(memory, 2, size);
+            sleep(atoi(words[3]));
+        }";
+    let place = place();
+    place.file("use.c", PROGRAM);
+    place.shell("cc -o use use.c").ok();
+    let run = |arguments: &str| {
+        let options = "--local -input in -output - -D mapreduce.map.memory.mb=100";
+        run_stream(&place, "map.sh", &format!("$TEST/use {arguments}"), options)
+    };
+    for fits in ["idle 50 1", "shared 50 1"] {
+        run(fits).ok();
+    }
+    for too_much in ["shared 120 600", "written 50 600"] {
+        assert!(run(too_much).failed().contains("over its limit of 100 MiB"), "{too_much}");
+    }
+}
+
+#[test]
 fn a_task_process_that_crashes_is_reported_with_its_signal() {
     let error = run_stream(&place(), "map.sh", "kill -KILL $PPID", "--local -input in -output out").failed();
     assert!(error.contains("SIGKILL"), "{error}");
