@@ -13,6 +13,8 @@
 mod audit;
 mod config;
 mod core;
+#[cfg(test)]
+mod formats;
 mod fs;
 mod raft;
 mod replicas;

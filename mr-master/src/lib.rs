@@ -10,6 +10,8 @@
 //! | `routes` | the calls of clients and workers |
 
 mod election;
+#[cfg(test)]
+mod formats;
 mod history;
 mod master;
 mod metrics;

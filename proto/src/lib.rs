@@ -10,6 +10,8 @@ pub mod chunk;
 pub mod durable;
 mod error;
 pub mod fetch;
+#[cfg(test)]
+mod formats;
 pub mod frame;
 pub mod heartbeat;
 mod host;

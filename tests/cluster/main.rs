@@ -17,4 +17,5 @@ mod shell;
 mod streaming;
 mod sync;
 mod transfers;
+mod upgrade;
 mod webhdfs;

@@ -38,7 +38,7 @@ struct Writing {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-struct Segment {
+pub(super) struct Segment {
     version: u32,
     sums: Sums,
 }

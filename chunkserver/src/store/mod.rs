@@ -12,6 +12,8 @@
 
 mod chunk_file;
 mod disk;
+#[cfg(test)]
+mod formats;
 mod identity;
 mod index;
 mod memory;

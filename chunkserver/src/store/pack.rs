@@ -49,14 +49,14 @@ pub struct Slot {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Header {
+pub(super) struct Header {
     chunk: ChunkId,
     version: u32,
     sums: Sums,
 }
 
 #[derive(Serialize, Deserialize)]
-enum Note {
+pub(super) enum Note {
     /// All the sound chunks in this part of the pack, which is synced.
     Added(Range<u64>, Contents),
     Deleted(Vec<u32>),

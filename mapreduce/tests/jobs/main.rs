@@ -2,6 +2,7 @@
 #![cfg(test)]
 
 mod api;
+mod formats;
 mod keys;
 mod model;
 
