@@ -17,11 +17,13 @@ pub const MAX_NAMED_FILES: usize = 10_000;
 pub struct GetRole;
 call!(GetRole => Role, "/admin/role", User, Duration::from_secs(2));
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Role {
     pub leader: bool,
     /// False while a master that started on an empty directory waits to be let into a group.
     pub joined: bool,
+    /// Why it takes no part in its group, and what to do.
+    pub problem: Option<String>,
 }
 
 /// Returns once this many masters vote and this many live chunkservers have reported all that they hold.

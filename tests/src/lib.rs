@@ -4,6 +4,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod cluster;
+mod damage;
 mod process;
 mod run;
 
@@ -11,6 +12,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 pub use cluster::Cluster;
+pub use damage::{Damage, copy_dir, log_segments};
 pub use process::Process;
 pub use run::Run;
 

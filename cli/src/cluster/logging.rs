@@ -42,6 +42,7 @@ pub fn start(settings: &Settings) -> Result<()> {
         None => BoxMakeWriter::new(std::io::stderr),
     };
     let lines = tracing_subscriber::fmt::layer().json().flatten_event(true).with_current_span(false);
+    // This also takes in what libraries say through the `log` crate.
     tracing_subscriber::registry().with(lines.with_writer(writer)).with(filter).init();
     Ok(())
 }

@@ -93,7 +93,10 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
 pub async fn serving(client: &Client, members: &[Member]) -> Result<()> {
     let count = |role| members.iter().filter(|member| member.role == role).count();
     let ready = AwaitReady { masters: count(Role::DfsMaster), chunkservers: count(Role::Chunkserver) };
-    client.master().call(&ready).await?;
+    match client.master().call(&ready).await {
+        Err(Error::NotLeader { .. }) => return Err(roll_call(client).await),
+        ready => ready?,
+    }
     let all_work =
         |jobs: JobServers| jobs.workers.iter().filter(|worker| worker.alive).count() >= count(Role::MrWorker);
     while !briefly(job_servers(client)).await.is_ok_and(all_work) {
@@ -120,22 +123,26 @@ async fn briefly<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
 async fn local_report(client: &Client, members: &[Member], jobs: Option<&JobServers>) -> Result<Report> {
     let describe = async |member: &Member| {
         let (address, pid) = (member.address()?, member.pid()?);
+        let mut problem = None;
         let leader = match member.role {
-            Role::DfsMaster => {
-                client.transport().call(&address, &GetRole).await.is_ok_and(|role| role.leader)
-            }
+            Role::DfsMaster => client.transport().call(&address, &GetRole).await.is_ok_and(|role| {
+                problem = role.problem.map(|problem| format!("For now {member} takes no part: {problem}"));
+                role.leader
+            }),
             Role::MrMaster => jobs.is_some_and(|jobs| jobs.master == address),
             _ => false,
         };
         let server = Server { node: member.settings.node(), rack: member.settings.rack(), address };
         let process = Process::new(member.role, server, pid.is_some(), leader);
-        Ok(Process { pid: pid.map(|pid| pid.as_raw_pid()), dir: Some(member.dir()), ..process })
+        Ok((Process { pid: pid.map(|pid| pid.as_raw_pid()), dir: Some(member.dir()), ..process }, problem))
     };
-    let processes = join_all(members.iter().map(describe)).await.into_iter().collect::<Result<Vec<_>>>()?;
+    let described = join_all(members.iter().map(describe)).await;
+    let (processes, waiting): (Vec<_>, Vec<_>) = described.into_iter().collect::<Result<_>>()?;
     let stopped = members.iter().zip(&processes).filter(|(_, process)| !process.alive);
     let problems = match processes.iter().any(|process| process.alive) {
         true => stopped
             .map(|(member, _)| format!("Run `dfs up` to start {member}. {}", member.last_words()))
+            .chain(waiting.into_iter().flatten())
             .collect(),
         false => vec!["The cluster is stopped. Run `dfs up` to start it.".to_owned()],
     };
@@ -155,6 +162,9 @@ async fn find_gateway(client: &Client) -> Result<Option<Address>> {
 /// What each known master says for itself, when none of them leads.
 async fn roll_call(client: &Client) -> Error {
     let ask = async |address: Address| match client.transport().call(&address, &GetRole).await {
+        Ok(proto::admin::Role { problem: Some(problem), .. }) => {
+            format!("{address} takes no part: {problem}")
+        }
         Ok(role) if role.joined => format!("{address} is up"),
         Ok(_) => {
             format!("{address} has an empty folder, and waits for the others or for `dfs admin restore`")

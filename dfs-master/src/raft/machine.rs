@@ -17,7 +17,7 @@ use tokio::sync::Notify;
 
 use super::compaction::{Compaction, Cost};
 use super::snapshot::{self, Store};
-use super::{Encoded, LogId, Member, MemberId, Membership, Snapshot, SnapshotMeta, Types};
+use super::{Encoded, Failure, LogId, Member, MemberId, Membership, Snapshot, SnapshotMeta, Types};
 use crate::audit::Audit;
 use crate::core::Core;
 use crate::fs::{Command, Done, FileSystem, Position, Proposal};
@@ -34,6 +34,7 @@ pub struct Shared {
     pub news: Notify,
     addresses: BTreeMap<NodeName, Address>,
     pub(super) snapshots: Store,
+    pub(super) failure: Failure,
     /// No other master is a member, or about to be, so nobody else can lead.
     alone: AtomicBool,
     compaction: Mutex<Compaction>,
@@ -65,6 +66,7 @@ impl Shared {
             work: Notify::new(),
             news: Notify::new(),
             snapshots: Store::new(dir),
+            failure: Failure::default(),
             alone: AtomicBool::new(false),
             compaction: Mutex::default(),
         })
@@ -92,6 +94,14 @@ impl Shared {
         self.compaction.lock().is_due()
     }
 
+    pub(super) fn load_snapshot(&self) -> Result<Option<(SnapshotMeta, FileSystem)>> {
+        self.with_snapshots(Store::load)
+    }
+
+    pub(super) fn save_snapshot(&self, meta: &SnapshotMeta, fs: &FileSystem) -> Result<()> {
+        self.failure.note(self.with_snapshots(|store| store.save(meta, fs)))
+    }
+
     /// Saves or loads the snapshot, and notes what that cost.
     fn with_snapshots<T>(&self, work: impl FnOnce(&Store) -> T) -> T {
         let began = Instant::now();
@@ -111,12 +121,17 @@ impl Shared {
 
 impl Machine {
     /// Starts from the snapshot, if there is one.
-    pub fn load(shared: Arc<Shared>, me: MemberId, audit: Audit) -> Result<Self> {
+    pub fn new(
+        shared: Arc<Shared>,
+        me: MemberId,
+        audit: Audit,
+        snapshot: Option<(SnapshotMeta, FileSystem)>,
+    ) -> Self {
         let mut machine = Self { shared, me, audit, applied: None, membership: Membership::default() };
-        if let Some((meta, fs)) = machine.shared.with_snapshots(Store::load)? {
+        if let Some((meta, fs)) = snapshot {
             machine.adopt(meta, fs);
         }
-        Ok(machine)
+        machine
     }
 
     fn adopt(&mut self, meta: SnapshotMeta, fs: FileSystem) -> FileSystem {
@@ -206,7 +221,7 @@ impl RaftStateMachine<Types> for Machine {
         let (shared, saved) = (self.shared.clone(), meta.clone());
         let fs = blocking(move || {
             let (_, fs) = snapshot::read(&file, "the leader's snapshot".as_ref())?;
-            shared.with_snapshots(|store| store.save(&saved, &fs)).map(|()| fs)
+            shared.save_snapshot(&saved, &fs).map(|()| fs)
         });
         let old = self.adopt(meta.clone(), fs.await?);
         blocking(move || drop(old)).await;
@@ -214,7 +229,13 @@ impl RaftStateMachine<Types> for Machine {
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
-        self.shared.snapshots.open()
+        match self.shared.snapshots.open() {
+            Err(error) if super::is_damage(&error) => {
+                tracing::error!(%error, "writing the snapshot again from memory");
+                self.get_snapshot_builder().await.build_snapshot().await.map(Some)
+            }
+            opened => Ok(self.shared.failure.note(opened)?),
+        }
     }
 }
 
@@ -224,7 +245,7 @@ impl RaftSnapshotBuilder<Types> for Frozen {
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         let (shared, meta, fs) = (self.shared.clone(), self.meta.clone(), std::mem::take(&mut self.fs));
         blocking(move || {
-            shared.with_snapshots(|store| store.save(&meta, &fs))?;
+            shared.save_snapshot(&meta, &fs)?;
             shared.snapshots.open()?.ok_or_else(|| io::ErrorKind::NotFound.into())
         })
         .await

@@ -8,11 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
-use openraft::{ChangeMembers, Instant};
-use proto::{Error, Result, admin, call};
+use openraft::type_config::TypeConfigExt;
+use openraft::type_config::alias::SerdeInstantOf;
+use openraft::{ChangeMembers, Instant, RaftMetrics};
+use proto::{Error, NodeName, Result, admin, call};
 use serde::{Deserialize, Serialize};
 
-use super::{ELECTION_TIMEOUT, Group, Member, MemberId};
+use super::{ELECTION_TIMEOUT, Group, Member, MemberId, Types};
 
 /// How long the leader waits for a new member to catch up before it has it ask again.
 const CATCH_UP: Duration = Duration::from_secs(20);
@@ -22,6 +24,8 @@ const JOIN_PAUSE: Duration = Duration::from_secs(1);
 const HAND_OVER: Duration = Duration::from_millis(300);
 /// A member that has not answered the leader for this long is shown as unreachable.
 const UNREACHABLE_AFTER: Duration = Duration::from_millis(2 * ELECTION_TIMEOUT.1);
+/// A member lags if it takes longer than this to answer and to store what has been committed.
+const LAGS_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
 pub struct Join(MemberId, Member);
@@ -38,7 +42,11 @@ impl Group {
         Member::of(&self.host.server)
     }
 
-    fn members(&self) -> BTreeMap<MemberId, (Member, bool)> {
+    pub(super) fn is_at_my_address(&self, member: &Member) -> bool {
+        self.address_of(member).as_ref() == Some(&self.host.server.address)
+    }
+
+    pub(super) fn members(&self) -> BTreeMap<MemberId, (Member, bool)> {
         let membership = self.raft.server_metrics().borrow_watched().membership_config.clone();
         let votes = |id| membership.voter_ids().any(|voter| voter == id);
         membership.nodes().map(|(id, member)| (*id, (member.clone(), votes(*id)))).collect()
@@ -57,9 +65,7 @@ impl Group {
     /// Returns once this master votes, and is known by its present address.
     pub async fn join(&self) {
         let (id, me) = (*self.raft.node_id(), self.me());
-        let known = |(member, votes): &(Member, bool)| {
-            *votes && self.address_of(member).as_ref() == Some(&self.host.server.address)
-        };
+        let known = |(member, votes): &(Member, bool)| *votes && self.is_at_my_address(member);
         let leader = self.host.master().expecting_an_answer();
         leader.learn(self.members().values().filter_map(|(member, _)| self.address_of(member)));
         leader.learn([self.host.server.address.clone()]);
@@ -91,7 +97,7 @@ impl Group {
             }
         }
         let goal = self.raft.metrics().borrow_watched().last_applied;
-        let caught_up = |metrics: &openraft::RaftMetrics<super::Types>| {
+        let caught_up = |metrics: &RaftMetrics<Types>| {
             metrics
                 .replication
                 .as_ref()
@@ -140,7 +146,7 @@ impl Group {
     }
 
     /// The members, as the leader sees them.
-    pub fn describe(&self) -> Vec<admin::Master> {
+    fn describe(&self) -> Vec<admin::Master> {
         let answers = self.raft.metrics().borrow_watched().heartbeat.clone().unwrap_or_default();
         let describe = |(id, (member, voter)): (MemberId, (Member, bool))| {
             let leader = id == *self.raft.node_id();
@@ -160,6 +166,36 @@ impl Group {
         masters
     }
 
+    /// The members that answer, but do not catch up with the present in good time.
+    async fn lagging(&self) -> BTreeSet<NodeName> {
+        let (asked, goal) = (Types::now(), self.raft.metrics().borrow_watched().last_applied);
+        let late = |metrics: &RaftMetrics<Types>| {
+            let answers = metrics.heartbeat.iter().flatten().filter(|(id, _)| **id != metrics.id);
+            let is_late = |id, answered: &SerdeInstantOf<Types>| {
+                let stored = metrics.replication.as_ref().and_then(|stored| *stored.get(id)?);
+                answered.elapsed() < UNREACHABLE_AFTER && (**answered < asked || stored < goal)
+            };
+            let late = answers.filter(|(id, answered)| answered.is_some_and(|at| is_late(*id, &at)));
+            let members = late.filter_map(|(id, _)| metrics.membership_config.get_node(id));
+            members.map(|member| member.node.as_str().into()).collect::<BTreeSet<NodeName>>()
+        };
+        let _ = self.raft.trigger().heartbeat().await;
+        match self.raft.wait(Some(LAGS_AFTER)).metrics(|now| late(now).is_empty(), "members keep up").await {
+            Ok(_) => BTreeSet::new(),
+            Err(_) => late(&self.raft.metrics().borrow_watched()),
+        }
+    }
+
+    /// The members, and what is wrong with any of them.
+    pub async fn check_members(&self) -> (Vec<admin::Master>, Vec<String>) {
+        let lagging = self.lagging().await;
+        let masters = self.describe();
+        let problems =
+            masters.chunk_by(|a, b| a.node == b.node).filter_map(|same| problem_of(same, &lagging));
+        let problems = problems.collect();
+        (masters, problems)
+    }
+
     /// Lets another lead before this master stops, which spares clients an election.
     pub async fn hand_over(&self) {
         let metrics = self.raft.metrics().borrow_watched().clone();
@@ -173,6 +209,20 @@ impl Group {
             let _ =
                 self.raft.wait(Some(HAND_OVER)).metrics(|now| !now.state.is_leader(), "another leads").await;
         }
+    }
+}
+
+/// A node has two members while a new one is taking the place of its former self.
+fn problem_of(members: &[admin::Master], lagging: &BTreeSet<NodeName>) -> Option<String> {
+    let node = &members.first()?.node;
+    if members.iter().any(|member| member.reachable && !member.voter) {
+        Some(format!("master {node} is copying the metadata from the leader, and votes once it has it all"))
+    } else if members.iter().any(|member| !member.reachable) {
+        Some(format!("master {node} does not answer; start it, or run `dfs admin remove-master {node}`"))
+    } else {
+        lagging
+            .contains(node)
+            .then(|| format!("master {node} lags behind the leader; if that lasts, read its log"))
     }
 }
 

@@ -7,8 +7,10 @@ mod log;
 mod machine;
 mod members;
 mod network;
+mod recovery;
 mod snapshot;
 mod start;
+mod store;
 #[cfg(test)]
 mod tests;
 
@@ -23,10 +25,13 @@ use openraft::errors::ForwardToLeader;
 use openraft::type_config::alias;
 use proto::{Address, Error, Host, Result, blocking, rpc, units};
 use serde::{Deserialize, Serialize};
+use tokio::sync::SetOnce;
 
+use self::log::Log;
 use self::machine::Machine;
 pub use self::machine::Shared;
 pub use self::network::{routes, stream};
+pub use self::recovery::{KEPT_DAMAGED, is_damage, set_aside_once_led, with_next_step};
 pub use self::start::restore;
 use crate::fs::{Command, Done, Proposal};
 
@@ -79,6 +84,38 @@ pub struct Group {
     shared: Arc<Shared>,
     /// Held through a change of members, which takes several entries.
     changing_members: Arc<tokio::sync::Mutex<()>>,
+    log: Log,
+    /// Set if this master started on a copy of its files that was behind: the furthest entry that any other had.
+    must_reach: Option<LogId>,
+}
+
+/// The first error of some kind. openraft keeps only the text of those that pass through it.
+#[derive(Clone, Default)]
+struct Failure(Arc<SetOnce<Error>>);
+
+impl Failure {
+    fn set(&self, error: Error) {
+        let _ = self.0.set(error);
+    }
+
+    fn is_set(&self) -> bool {
+        self.0.initialized()
+    }
+
+    fn note<T>(&self, result: Result<T>) -> Result<T> {
+        result.inspect_err(|error| self.set(error.clone()))
+    }
+
+    async fn wait(&self) -> Error {
+        self.0.wait().await.clone()
+    }
+
+    /// The error that was noted, or else what openraft says.
+    fn or(&self, fatal: impl fmt::Display) -> Error {
+        let stopped =
+            || Error::Io { what: "Raft stopped".to_owned(), cause: fatal.to_string(), os_code: None };
+        self.0.get().cloned().unwrap_or_else(stopped)
+    }
 }
 
 impl fmt::Display for Encoded {
@@ -100,6 +137,8 @@ fn settings() -> openraft::Config {
         snapshot_policy: openraft::SnapshotPolicy::Never,
         install_snapshot_timeout: network::SNAPSHOT_TIMEOUT.as_millis() as u64,
         max_payload_entries: 4096,
+        // A follower owns up to a shorter log only once it is safe for it to catch up; see `recovery`.
+        allow_log_reversion: Some(true),
         backoff: Some("20ms 50ms ...250ms".to_owned()),
         ..openraft::Config::default()
     }
@@ -180,10 +219,7 @@ impl Group {
                 }
             }
             if metrics.changed().await.is_err() {
-                return Error::damaged(
-                    "this master's log",
-                    self.failure().unwrap_or_else(|| "it stopped".to_owned()),
-                );
+                return self.shared.failure.or(self.failure().unwrap_or_default());
             }
         }
     }
@@ -206,7 +242,15 @@ impl Group {
         blocking(move || snapshot::write_backup(&dir, &fs)).await
     }
 
-    pub async fn stop(&self) {
+    /// Returns once nothing more will be written. Says whether it has repaired a log that was found damaged.
+    pub async fn stop(&self) -> bool {
         let _ = self.raft.shutdown().await;
+        self.shared.change(|core, now| core.step_down(now));
+        let (writer, group) = (self.log.close().await, self.clone());
+        blocking(move || {
+            let snapshot = group.shared.snapshots.close();
+            writer.zip(snapshot).is_some_and(|(writer, snapshot)| group.repair_log(writer, snapshot))
+        })
+        .await
     }
 }

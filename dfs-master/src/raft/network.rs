@@ -3,6 +3,7 @@
 //! Each names the member that it is for. So a master that took over a wiped one's address, or that belongs to
 //! another group, never answers in its place.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,13 +15,15 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
+use parking_lot::Mutex;
 use proto::rpc::{Body, Call, Routes, Transport};
-use proto::{Address, Error, IoContext, Result, call, upload};
+use proto::{Address, Error, IoContext, Result, blocking, call, upload};
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
 use tokio_util::io::ReaderStream;
 
-use super::{Group, LogId, Member, MemberId, Shared, Snapshot, SnapshotMeta, Types, Vote};
+use super::recovery::Probe;
+use super::{Group, LogId, Member, MemberId, Shared, Snapshot, SnapshotMeta, Types, Vote, snapshot};
 
 /// Time to send and install the snapshot of a very large namespace over a slow link.
 pub const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
@@ -30,7 +33,12 @@ const MESSAGE_TIMEOUT: Duration = Duration::from_secs(5);
 const PIECE: usize = 1 << 20;
 
 #[derive(Serialize, Deserialize)]
-struct Append(MemberId, AppendEntriesRequest<Types>);
+struct Append {
+    to: MemberId,
+    request: AppendEntriesRequest<Types>,
+    /// The furthest entry that the follower has told this leader it holds.
+    acknowledged: Option<LogId>,
+}
 call!(Append => Appended, "/raft/append", Server, MESSAGE_TIMEOUT);
 
 /// An [`AppendResult`], which openraft does not serialise.
@@ -58,22 +66,37 @@ call!(HandOver => TransferLeaderResponse<Types>, "/raft/hand-over", Server, MESS
 struct Install(MemberId, Vote, SnapshotMeta);
 upload!(Install => SnapshotResponse<Types>, "/raft/install", Server);
 
+#[derive(Clone)]
 pub struct Network {
-    pub transport: Transport,
-    pub shared: Arc<Shared>,
+    transport: Transport,
+    shared: Arc<Shared>,
+    acknowledged: Arc<Mutex<Acknowledged>>,
+}
+
+/// What each follower has acknowledged under one leader's vote. openraft makes several [`Peer`]s for each.
+#[derive(Default)]
+struct Acknowledged {
+    vote: Option<Vote>,
+    by: BTreeMap<MemberId, Option<LogId>>,
 }
 
 pub struct Peer {
     id: MemberId,
     address: Option<Address>,
-    transport: Transport,
+    network: Network,
+}
+
+impl Network {
+    pub fn new(transport: Transport, shared: Arc<Shared>) -> Self {
+        Self { transport, shared, acknowledged: Arc::default() }
+    }
 }
 
 impl RaftNetworkFactory<Types> for Network {
     type Network = Peer;
 
     async fn new_client(&mut self, id: MemberId, member: &Member) -> Peer {
-        Peer { id, address: self.shared.address_of(member), transport: self.transport.clone() }
+        Peer { id, address: self.shared.address_of(member), network: self.clone() }
     }
 }
 
@@ -83,7 +106,21 @@ impl Peer {
     }
 
     async fn call<C: Call>(&self, call: C) -> Result<C::Reply, RPCError<Types>> {
-        Ok(self.transport.call(self.address()?, &call).await.map_err(|error| Unreachable::new(&error))?)
+        Ok(self
+            .network
+            .transport
+            .call(self.address()?, &call)
+            .await
+            .map_err(|error| Unreachable::new(&error))?)
+    }
+
+    /// Reads or changes what this follower has acknowledged under `vote`.
+    fn acknowledged<T>(&self, vote: Vote, access: impl FnOnce(&mut Option<LogId>) -> T) -> T {
+        let mut all = self.network.acknowledged.lock();
+        if all.vote != Some(vote) {
+            *all = Acknowledged { vote: Some(vote), by: BTreeMap::new() };
+        }
+        access(all.by.entry(self.id).or_default())
     }
 }
 
@@ -95,9 +132,15 @@ impl RaftNetworkV2<Types> for Peer {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
-        Ok(match self.call(Append(self.id, request)).await? {
-            Appended::Matched(last) => Ok(last),
+        let vote = request.vote;
+        let acknowledged = self.acknowledged(vote, |known| *known);
+        Ok(match self.call(Append { to: self.id, request, acknowledged }).await? {
+            Appended::Matched(last) => {
+                self.acknowledged(vote, |known| *known = last.max(*known));
+                Ok(last)
+            }
             Appended::Conflict { log_id, hint } => {
+                self.acknowledged(vote, Option::take);
                 Err(AppendError::Conflict { log_id, hint: hint.map(ConflictHint::new) })
             }
             Appended::HigherVote(vote) => Err(AppendError::HigherVote(vote)),
@@ -136,8 +179,16 @@ impl RaftNetworkV2<Types> for Peer {
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let (head, body) = (Install(self.id, vote, snapshot.meta), stream(snapshot.snapshot));
-        let sent =
-            tokio::time::timeout(SNAPSHOT_TIMEOUT, self.transport.upload(self.address()?, &head, body));
+        let address = self.address()?;
+        let sent = tokio::time::timeout(SNAPSHOT_TIMEOUT, async {
+            let sent = self.network.transport.upload(address, &head, body).await;
+            // The follower found it damaged, or we could not read it to its end.
+            if let Err(Error::Damaged { .. } | Error::Disconnected { .. }) = sent {
+                let shared = self.network.shared.clone();
+                blocking(move || shared.snapshots.verify()).await;
+            }
+            sent
+        });
         tokio::select! {
             closed = cancel => Err(closed.into()),
             sent = sent => Ok(sent.map_err(|late| Unreachable::new(&late))?.map_err(|error| Unreachable::new(&error))?),
@@ -155,6 +206,7 @@ pub fn routes<S: Into<Group> + Clone + Send + Sync + 'static>(routes: Routes<S>)
         .call(|state: S, _, request| vote(state.into(), request))
         .call(|state: S, _, request| hand_over(state.into(), request))
         .call(|state: S, _, request| super::members::join(state.into(), request))
+        .call(|state: S, _, Probe| async move { Ok(state.into().answer_probe().await) })
         .upload(|state: S, _, head, body| install(state.into(), head, body))
 }
 
@@ -169,9 +221,15 @@ fn stopped(cause: impl std::fmt::Display) -> Error {
     Error::Busy { reason: format!("the master has stopped: {cause}") }
 }
 
-async fn append(group: Group, Append(to, request): Append) -> Result<Appended> {
+async fn append(group: Group, Append { to, request, acknowledged }: Append) -> Result<Appended> {
     Ok(match group.addressed(to)?.append_entries(request).await.map_err(stopped)? {
         Ok(last) => Appended::Matched(last),
+        Err(AppendError::Conflict { log_id, .. })
+            if Some(log_id) <= acknowledged && group.must_reach.is_none() =>
+        {
+            let evidence = format!("it lacks entry {}, which it had acknowledged", log_id.index);
+            return group.shared.failure.note(Err(group.rolled_back(&evidence)));
+        }
         Err(AppendError::Conflict { log_id, hint }) => {
             Appended::Conflict { log_id, hint: hint.map(|hint| hint.log_ids) }
         }
@@ -181,6 +239,11 @@ async fn append(group: Group, Append(to, request): Append) -> Result<Appended> {
 
 async fn vote(group: Group, AskVote { to, request, trial }: AskVote) -> Result<VoteResponse<Types>> {
     let raft = group.addressed(to)?;
+    if request.last_log_id < group.must_reach {
+        return Err(Error::Busy {
+            reason: "the candidate may lack entries that this master has lost".to_owned(),
+        });
+    }
     if trial { raft.pre_vote(request).await } else { raft.vote(request).await }.map_err(stopped)
 }
 
@@ -200,7 +263,8 @@ async fn install(
         file.write_all(&piece).await.context(&dir)?;
     }
     file.flush().await.context(&dir)?;
-    raft.install_full_snapshot(vote, Snapshot { meta, snapshot: file.into_std().await })
-        .await
-        .map_err(stopped)
+    let file = file.into_std().await;
+    // An error in installing it would stop this master for the leader's fault.
+    let checked = blocking(move || snapshot::check(&file, "the leader's snapshot".as_ref()).map(|_| file));
+    raft.install_full_snapshot(vote, Snapshot { meta, snapshot: checked.await? }).await.map_err(stopped)
 }

@@ -13,10 +13,12 @@ use proto::{Error, IoContext, Result, durable};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Membership, Snapshot, SnapshotMeta};
+use super::store::{DRAFT_PREFIX, missing};
+use super::{LogId, Membership, Snapshot, SnapshotMeta};
 use crate::fs::FileSystem;
 use crate::table::Names;
 
+pub const SNAPSHOT_FILE: &str = "snapshot";
 const MARK: &[u8; 7] = b"QUERNFS";
 /// Covers the entries of the log too, which never exists without a snapshot.
 const VERSION: u8 = 2;
@@ -26,14 +28,22 @@ const HEAD: usize = MARK.len() + 1;
 const BUFFER: usize = 256 << 10;
 /// Bytes before the tables: room for hundreds of members.
 const MAX_META: u64 = 64 << 10;
-/// How [`durable::replace_with`] names a file until it is whole.
-const DRAFT_PREFIX: &[u8] = b".tmp";
 
 /// The one snapshot that a master keeps.
 pub struct Store {
     path: PathBuf,
-    /// Held while the file is replaced.
-    saving: Mutex<()>,
+    /// Held while the file is replaced. True once it may no longer be.
+    closed: Mutex<bool>,
+    known: Mutex<Known>,
+}
+
+/// What is known of the file without trusting its bytes.
+#[derive(Clone, Default)]
+struct Known {
+    /// The last entry that it covers.
+    last: Option<LogId>,
+    /// Found since it was saved.
+    damage: Option<Error>,
 }
 
 /// Sums what passes through it, and keeps the cause of a failed write, which postcard drops.
@@ -107,7 +117,7 @@ fn decode<T: DeserializeOwned>(file: &File, offset: u64) -> io::Result<T> {
 }
 
 /// Checks the mark, the sum and the version, and returns the offset of the names.
-fn check(file: &File, name: &Path) -> Result<u64> {
+pub fn check(file: &File, name: &Path) -> Result<u64> {
     let length = file.metadata().context(name.display())?.len();
     let (mut head, mut names_at, mut sum) = ([0; HEAD], [0; 8], [0; 4]);
     let is_marked = length >= (head.len() + names_at.len() + sum.len()) as u64
@@ -138,7 +148,7 @@ pub fn write_backup(dir: &Path, fs: &FileSystem) -> Result<File> {
 
 impl Store {
     pub fn new(dir: &Path) -> Self {
-        Self { path: dir.join("snapshot"), saving: Mutex::new(()) }
+        Self { path: dir.join(SNAPSHOT_FILE), closed: Mutex::new(false), known: Mutex::default() }
     }
 
     pub fn path(&self) -> &Path {
@@ -151,14 +161,30 @@ impl Store {
 
     pub fn load(&self) -> Result<Option<(SnapshotMeta, FileSystem)>> {
         let file = self.file().context(self.path.display())?;
-        file.map(|file| read(&file, &self.path)).transpose()
+        let loaded = file.map(|file| read(&file, &self.path)).transpose()?;
+        self.known.lock().last = loaded.as_ref().and_then(|(meta, _)| meta.last_log_id);
+        Ok(loaded)
+    }
+
+    /// Reads the whole file. If it is damaged, [`Store::open`] says so until the next save.
+    pub fn verify(&self) {
+        let _not_replaced = self.closed.lock();
+        let file = File::open(&self.path).context(self.path.display());
+        let checked = file.and_then(|file| check(&file, &self.path));
+        self.known.lock().damage = checked.err().filter(super::is_damage);
+    }
+
+    /// Waits for a save that is under way, and refuses later ones. Returns the last entry that the file covers.
+    pub fn close(&self) -> Option<LogId> {
+        *self.closed.lock() = true;
+        self.known.lock().last
     }
 
     /// Removes what a crash has left of snapshots that were being written.
     pub fn remove_drafts(&self) -> io::Result<()> {
         for entry in self.path.with_file_name(".").read_dir()? {
             let entry = entry?;
-            if entry.file_name().as_encoded_bytes().starts_with(DRAFT_PREFIX) {
+            if entry.file_name().as_encoded_bytes().starts_with(DRAFT_PREFIX.as_bytes()) {
                 std::fs::remove_file(entry.path())?;
             }
         }
@@ -167,20 +193,33 @@ impl Store {
 
     /// Does nothing if a later snapshot has been saved meanwhile.
     pub fn save(&self, meta: &SnapshotMeta, fs: &FileSystem) -> Result<()> {
-        let _saving = self.saving.lock();
-        let current = self.open().context(self.path.display())?;
-        if current.is_some_and(|current| current.meta.last_log_id > meta.last_log_id) {
-            return Ok(());
+        let closed = self.closed.lock();
+        if *closed {
+            return Err(Error::Interrupted);
         }
-        durable::replace_with(&self.path, |file| write(file, meta, fs).context(self.path.display()))
+        if self.known.lock().last <= meta.last_log_id {
+            durable::replace_with(&self.path, |file| write(file, meta, fs).context(self.path.display()))?;
+            *self.known.lock() = Known { last: meta.last_log_id, damage: None };
+        }
+        Ok(())
     }
 
-    pub fn open(&self) -> io::Result<Option<Snapshot>> {
-        let Some(mut file) = self.file()? else { return Ok(None) };
+    /// Does not read the file through. Whoever receives it does, before using it.
+    pub fn open(&self) -> Result<Option<Snapshot>> {
+        let (name, Known { last, damage }) = (self.path.display(), self.known.lock().clone());
+        if let Some(damage) = damage {
+            return Err(damage);
+        }
+        let Some(mut file) = self.file().context(&name)? else {
+            return if last.is_some() { Err(missing(&self.path)) } else { Ok(None) };
+        };
         let mut head = Vec::new();
-        (&file).take(MAX_META).read_to_end(&mut head)?;
-        file.rewind()?;
-        let (_, last_log_id, last_membership): ([u8; HEAD], _, _) = proto::rpc::decode(&head)?;
+        (&file).take(MAX_META).read_to_end(&mut head).and_then(|_| file.rewind()).context(&name)?;
+        let (_, last_log_id, last_membership): ([u8; HEAD], _, _) =
+            proto::rpc::decode(&head).map_err(|error| Error::damaged(&name, error))?;
+        if last_log_id < last {
+            return Err(Error::damaged(&name, "it is older than the last one saved"));
+        }
         Ok(Some(Snapshot { meta: SnapshotMeta { last_log_id, last_membership }, snapshot: file }))
     }
 

@@ -1,29 +1,29 @@
 //! Opening a master's directory, founding a file system in it, and restoring one from a backup.
 //!
-//! The directory holds `member` (this master's id), `snapshot`, `log/` and `audit/`. A file system is founded by
-//! writing its first snapshot, which names this master as its only member. That is one atomic step, and
-//! a restore is the same step with the backup's tables.
+//! The directory holds `member` (this master's id), `origin`, `snapshot`, `wal/` and `audit/`. A file system is
+//! founded by writing its first snapshot, which names this master as its only member. That is one atomic step,
+//! and a restore is the same step with the backup's tables.
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
-use openraft::RaftLogReader;
+use openraft::StorageHelper;
 use openraft::storage::RaftLogStorage;
 use openraft::vote::RaftLeaderId;
+use proto::rpc::Listener;
 use proto::{ClusterId, Error, Host, IoContext, Result, durable, units};
 
 use super::log::Log;
 use super::machine::{Machine, Shared};
 use super::network::Network;
-use super::{Group, LogId, Member, MemberId, Membership, SnapshotMeta, Vote, snapshot};
+use super::store::{self, MEMBER_FILE, origin};
+use super::{Group, LogId, Member, Membership, SnapshotMeta, Vote, recovery, snapshot};
 use crate::audit::Audit;
 use crate::fs::FileSystem;
 
-const MEMBER_FILE: &str = "member";
-const LOG_DIR: &str = "log";
-const AUDIT_DIR: &str = "audit";
+pub const AUDIT_DIR: &str = "audit";
 /// A backup that the next start founds the file system from.
 const RESTORE_FILE: &str = "restore";
 
@@ -43,49 +43,77 @@ pub fn restore(dir: &Path, backup: &Path) -> Result<()> {
 }
 
 impl Group {
-    pub async fn start(host: Host, shared: Arc<Shared>, found: bool) -> Result<Self> {
-        let (dir, place) = (&host.dir, host.dir.join(LOG_DIR));
-        let lost = |part| {
-            Error::damaged(dir.display(), format_args!("its {part} is gone; move the directory aside"))
-        };
-        let is_new = !shared.snapshots.path().try_exists().context(dir.display())?;
-        let me = member_id(dir, is_new)?;
+    /// Answers on `listener` only while it waits to hear from other masters.
+    pub async fn start(host: Host, listener: Listener, shared: Arc<Shared>, found: bool) -> Result<Self> {
+        let dir = &host.dir;
+        let is_original = !dir.join(MEMBER_FILE).exists() || origin::is_original(dir);
         shared.snapshots.remove_drafts().context(dir.display())?;
-        let mut log = Log::open(&place).context(place.display())?;
-        if is_new && log.get_log_state().await.context(place.display())?.last_log_id.is_some() {
-            return Err(lost("snapshot"));
-        }
-        if !is_new && log.read_vote().await.context(place.display())?.is_none() {
-            return Err(lost("log"));
-        }
-        if is_new && let Some(fs) = first_state(dir, found)? {
+        let mut state = shared.load_snapshot()?;
+        let (me, writer) = store::open(dir, state.as_ref().map(|(meta, _)| meta))?;
+        let mut log = Log::start(writer, shared.failure.clone()).context(dir.display())?;
+        if state.is_none()
+            && let Some(fs) = first_state(dir, found)?
+        {
             // As if this master had led once before, so that it takes the lead again at once.
             let vote = Vote::new_committed(1, me);
-            log.save_vote(&vote).await.context(place.display())?;
+            log.save_vote(&vote).await.context(dir.display())?;
             let last_log_id = Some(LogId::new(vote.leader_id.to_committed(), 1));
             let members = BTreeMap::from([(me, Member::of(&host.server))]);
-            let last_membership = Membership::new(last_log_id, members.into());
-            shared.snapshots.save(&SnapshotMeta { last_log_id, last_membership }, &fs)?;
+            let meta =
+                SnapshotMeta { last_log_id, last_membership: Membership::new(last_log_id, members.into()) };
+            shared.save_snapshot(&meta, &fs)?;
+            state = Some((meta, fs));
         }
         // There is none unless a restore has just ended.
         let _ = std::fs::remove_file(dir.join(RESTORE_FILE));
+        let mut machine = Machine::new(shared.clone(), me, Audit::open(&dir.join(AUDIT_DIR))?, state);
 
-        let machine = Machine::load(shared.clone(), me, Audit::open(&dir.join(AUDIT_DIR))?)?;
-        let network = Network { transport: host.transport.clone(), shared: shared.clone() };
-        let raft = openraft::Raft::new(me, Arc::new(super::settings()), network, log, machine).await;
-        let raft = raft.map_err(|error| Error::damaged(place.display(), error))?;
-        Ok(Self { raft, host: Arc::new(host), shared, changing_members: Arc::default() })
+        let mut must_reach = None;
+        if !is_original {
+            must_reach = recover_copy(&host, listener, &shared, &mut log, &mut machine).await?;
+        }
+        // A master whose disk is full must still start, and failing here only makes its next start more careful.
+        if must_reach.is_none()
+            && let Err(error) = origin::record(dir)
+        {
+            tracing::warn!(%error, "cannot record that this master's files are its own");
+        }
+
+        let may_campaign = must_reach.is_none();
+        let settings = openraft::Config {
+            enable_elect: may_campaign,
+            enable_leader_restore: Some(may_campaign),
+            ..super::settings()
+        };
+        let network = Network::new(host.transport.clone(), shared.clone());
+        let raft = openraft::Raft::new(me, Arc::new(settings), network, log.clone(), machine).await;
+        let raft = raft.map_err(|fatal| shared.failure.or(fatal))?;
+        Ok(Self { raft, host: Arc::new(host), shared, changing_members: Arc::default(), log, must_reach })
     }
 }
 
-/// A master that has lost its log or its vote must not keep its id, and gets a new one with a new directory.
-fn member_id(dir: &Path, is_new: bool) -> Result<MemberId> {
-    let file = dir.join(MEMBER_FILE);
-    if is_new && !dir.join(LOG_DIR).exists() {
-        durable::replace(&file, format!("{}\n", fastrand::u64(..)).as_bytes())?;
+/// Takes the other masters' highest vote. Returns their furthest entry, if this log falls short of it.
+async fn recover_copy(
+    host: &Host,
+    listener: Listener,
+    shared: &Shared,
+    log: &mut Log,
+    machine: &mut Machine,
+) -> Result<Option<LogId>> {
+    let membership = StorageHelper::new(log, machine).get_membership().await;
+    let membership = membership.map_err(|error| shared.failure.or(error))?.effective().clone();
+    let others = membership.voter_ids().filter_map(|id| membership.get_node(&id));
+    let others = others.filter(|member| *member.node != *host.server.node);
+    let mut voters: Vec<_> = others.filter_map(|member| shared.address_of(member)).collect();
+    if membership.nodes().next().is_none() {
+        // The copy is from before it joined.
+        voters = host.masters.addresses();
     }
-    let id = std::fs::read_to_string(&file).context(file.display())?;
-    id.trim().parse().map_err(|error| Error::damaged(file.display(), error))
+    let furthest = recovery::survey(host, listener, log.stored(), &voters).await?;
+    if let Some(vote) = furthest.vote {
+        log.save_vote(&vote).await.context(host.dir.display())?;
+    }
+    Ok(furthest.last.filter(|last| Some(*last) > log.stored().last()))
 }
 
 /// What a master with no state begins from, unless it is to join others.

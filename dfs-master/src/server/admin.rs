@@ -31,7 +31,7 @@ pub fn routes(routes: Routes<Master>) -> Routes<Master> {
         .call(add_user)
         .call(|master: Master, _, GetRole| async move {
             let leader = master.shared.core.read().leading_term().is_some();
-            Ok(Role { leader, joined: master.group.has_joined() })
+            Ok(Role { leader, joined: master.group.has_joined(), problem: None })
         })
         .call(|master: Master, caller, AwaitReady { masters, chunkservers }| async move {
             let ready = |core: &Core| {
@@ -126,7 +126,7 @@ impl Master {
 
 async fn overview(master: Master, caller: Claims, _: GetOverview) -> Result<Overview> {
     let health = master.health(&caller).await?;
-    let masters = master.group.describe();
+    let (masters, member_problems) = master.group.check_members().await;
     let mut problems = Vec::new();
     if health.missing > 0 {
         let count = health.missing;
@@ -140,11 +140,7 @@ async fn overview(master: Master, caller: Claims, _: GetOverview) -> Result<Over
             "{count} chunks have too few copies; they are repaired once a chunkserver can take them"
         ));
     }
-    for proto::admin::Master { node, .. } in masters.iter().filter(|master| !master.reachable) {
-        problems.push(format!(
-            "master {node} does not answer; start it, or run `dfs admin remove-master {node}`"
-        ));
-    }
+    problems.extend(member_problems);
     let describe = |core: &Core, now| {
         Ok(Overview {
             cluster: core.fs.history.cluster(),

@@ -3,6 +3,8 @@
 mod admin;
 mod files;
 
+use std::io::ErrorKind;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +14,7 @@ use proto::admin::Health;
 use proto::auth::Claims;
 use proto::rpc::Listener;
 use proto::units::{self, Millis};
-use proto::{Host, Result};
+use proto::{Error, Host, Result};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
@@ -39,12 +41,68 @@ struct Parts {
     health: Mutex<Option<(Health, Millis)>>,
 }
 
-/// Runs a master until its host shuts down, or its log cannot be written.
-pub async fn serve(host: Host, listener: Listener, config: Config) -> Result<()> {
+/// Runs a master until its host shuts down, its files cannot be written, or they are damaged and it cannot heal.
+pub async fn serve(host: Host, listener: Listener, mut config: Config) -> Result<()> {
     config.check()?;
+    let mut recoveries = 0;
+    loop {
+        let mut running = pin!(run(host.clone(), listener.try_clone()?, config.clone()));
+        let Some(ended) = host.shutdown.run_until_cancelled(&mut running).await else {
+            // Callers must be refused, and not left queueing, while the last requests finish.
+            drop(listener);
+            return running.await.map(drop);
+        };
+        match ended.map_err(name_full_disk)? {
+            Ended::ShutDown => return Ok(()),
+            Ended::Damaged(damage) if recoveries >= raft::KEPT_DAMAGED => {
+                return Err(raft::with_next_step(damage, "this keeps happening, so replace the disk"));
+            }
+            Ended::Damaged(damage) => {
+                let set_aside = raft::set_aside_once_led(&host, listener.try_clone()?, damage);
+                let Some(set_aside) = host.shutdown.run_until_cancelled(set_aside).await else {
+                    return Ok(());
+                };
+                set_aside.map_err(name_full_disk)?;
+                config.found = false;
+                recoveries += 1;
+            }
+            Ended::Repaired => {}
+        }
+    }
+}
+
+enum Ended {
+    ShutDown,
+    Damaged(Error),
+    /// The files were damaged, and are sound again.
+    Repaired,
+}
+
+impl Ended {
+    fn by(error: Error) -> Result<Self> {
+        if raft::is_damage(&error) { Ok(Self::Damaged(error)) } else { Err(error) }
+    }
+}
+
+fn name_full_disk(error: Error) -> Error {
+    match error.io_kind() {
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => {
+            raft::with_next_step(error, "the disk is full, so free some of it and start this master again")
+        }
+        _ => error,
+    }
+}
+
+/// Runs one member of the group, on the files that are there now.
+async fn run(host: Host, listener: Listener, config: Config) -> Result<Ended> {
     let found = config.found;
     let shared = Shared::new(Core::new(config, host.secret.clone(), fastrand::u64(..)), &host.dir);
-    let group = Group::start(host.clone(), shared.clone(), found).await?;
+    let start = Group::start(host.clone(), listener.try_clone()?, shared.clone(), found);
+    let group = match host.shutdown.run_until_cancelled(start).await {
+        Some(Ok(group)) => group,
+        Some(Err(error)) => return Ended::by(error),
+        None => return Ok(Ended::ShutDown),
+    };
     let parts = Parts {
         host: host.clone(),
         group: group.clone(),
@@ -67,11 +125,16 @@ pub async fn serve(host: Host, listener: Listener, config: Config) -> Result<()>
     let result = tokio::select! {
         served = listener.serve(routes, &closing) => served,
         failure = group.follow_elections() => Err(failure),
+        failure = group.watch_files() => Err(failure),
         never = master.do_chores() => never,
         never = lifetime => never,
     };
-    group.stop().await;
-    result
+    let is_repaired = group.stop().await;
+    match result {
+        Ok(()) => Ok(Ended::ShutDown),
+        Err(_) if is_repaired => Ok(Ended::Repaired),
+        Err(error) => Ended::by(error),
+    }
 }
 
 impl std::ops::Deref for Master {

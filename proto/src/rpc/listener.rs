@@ -51,6 +51,12 @@ impl Listener {
         Ok(Self { tls: config.transpose()?.map(|config| Arc::new(config).into()), ..Self::new(socket) })
     }
 
+    /// The same port, which stays open until both are dropped.
+    pub fn try_clone(&self) -> Result<Self> {
+        let socket = self.socket.try_clone().context("the listening socket")?;
+        Ok(Self { socket, tls: self.tls.clone(), ..*self })
+    }
+
     /// Answers requests until `shutdown` is cancelled.
     pub async fn serve(self, routes: impl Into<Router>, shutdown: &CancellationToken) -> Result<()> {
         self.serve_router(routes.into(), shutdown).await

@@ -78,6 +78,11 @@ impl<S: Clone + Send + Sync + 'static> Routes<S> {
         self.download_as(D::ROUTE, D::RANK, handler)
     }
 
+    /// Answers every request that has no handler with `error`.
+    pub fn refuse_others(self, error: Error) -> Self {
+        Self { router: self.router.fallback(move || ready(refuse(error.clone()))), ..self }
+    }
+
     fn download_as<R: Request, F>(
         self,
         route: &'static str,

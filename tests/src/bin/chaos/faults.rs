@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tests::Process;
 
-use crate::Trial;
+use crate::{Trial, masters};
 
 const ROLES: [&str; 5] = ["dfs-master", "chunkserver", "mr-master", "mr-worker", "gateway"];
 
@@ -38,6 +38,9 @@ pub fn inject(trial: &Trial) {
                 Fault::Stop => victim.stop(),
                 Fault::Pause => victim.pause(),
             }
+            if role == "dfs-master" && fault != Fault::Pause && random.bool() {
+                masters::damage(trial, victim, &mut random);
+            }
             paused.extend((fault == Fault::Pause).then_some(victim));
             trial.count(format!("fault: {fault:?} {role}").to_lowercase());
         }
@@ -47,6 +50,7 @@ pub fn inject(trial: &Trial) {
         sleep(Duration::from_millis(random.u64(..longest)));
         paused.into_iter().for_each(Process::resume);
         trial.cluster.up();
+        masters::await_whole(trial);
         sleep(Duration::from_millis(random.u64(..2000)));
     }
 }

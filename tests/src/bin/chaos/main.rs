@@ -1,11 +1,12 @@
-//! Kills, pauses and restarts the processes of a throwaway cluster while jobs and writers run on it, and
-//! checks every result.
+//! Kills, pauses and restarts the processes of a throwaway cluster, and damages its masters' files, while jobs and
+//! writers run on it. It checks every result.
 //!
 //! An operation may fail, provided that it says so and leaves nothing half done. A wrong result ends the run.
 #![allow(clippy::unwrap_used)]
 
 mod faults;
 mod jobs;
+mod masters;
 mod writers;
 
 use std::collections::BTreeMap;

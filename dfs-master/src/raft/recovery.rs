@@ -1,0 +1,352 @@
+//! What a master does when it cannot trust its files.
+//!
+//! Raft is safe only if no member forgets an entry or a vote. Say that A leads, and commits an entry with B while
+//! C lags. A dies, and B restarts without the entry. If B now votes for C, the entry is lost.
+//!
+//! **A damaged master** takes no part. Once the others have a leader without it, it sets its files aside and joins
+//! as a new member. Until then it changes nothing, and tells whoever asks what is wrong.
+//!
+//! **A master on a copy of its files** may have forgotten something, or nothing. It first hears from a leader or
+//! from every other voter, one of which holds whatever it helped to commit. It takes the highest of their votes.
+//! Then, until its log is as long as the longest of theirs, it does not campaign or vote for a shorter log.
+//!
+//! **A master that was rolled back unawares** is told by the leader, with each message, what it has acknowledged.
+//! If it lacks that, it is damaged.
+//!
+//! **A leader that finds damage while it runs** still has the state in memory. It takes a snapshot, drops the log
+//! before that, and starts again.
+
+use std::collections::{BTreeMap, HashMap};
+use std::convert::Infallible;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use openraft::RaftMetrics;
+use openraft::async_runtime::WatchReceiver;
+use parking_lot::Mutex;
+use proto::admin::{GetRole, Role};
+use proto::rpc::Listener;
+use proto::{Address, Error, Host, IoContext, NodeName, Result, call, durable};
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+
+use super::start::AUDIT_DIR;
+use super::store::{self, Disk, MEMBER_FILE, RealDisk, origin};
+use super::{Group, LogId, Member, MemberId, Types, Vote};
+
+/// Holds a numbered directory for each time that the files were set aside.
+const DAMAGED_DIR: &str = "damaged";
+/// How many of those are kept.
+pub const KEPT_DAMAGED: usize = 3;
+/// The right to found a file system, and the lock on the directory. Both are made by the command that starts us.
+const FOUNDER_FILE: &str = "founder";
+const LOCK_FILE: &str = "lock";
+/// An operator makes this file to say that a copy is the latest.
+const TRUST_FILE: &str = "trust";
+/// The pause between rounds of asking the other masters.
+const PROBE_PAUSE: Duration = Duration::from_millis(100);
+/// How long a leader tries to reach a majority before it answers a probe as any other member would.
+const CONFIRM_TIMEOUT: Duration = Duration::from_millis(500);
+/// How long to wait for a snapshot before asking for it again.
+const SNAPSHOT_RETRY: Duration = Duration::from_secs(1);
+
+#[derive(Serialize, Deserialize)]
+pub struct Probe;
+call!(Probe => Answer, "/raft/probe", Server, Duration::from_secs(2));
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Answer {
+    node: NodeName,
+    progress: Progress,
+    /// The group, if this master leads it and a majority has just said so.
+    leads: Option<BTreeMap<MemberId, Member>>,
+}
+
+/// How far a master has got, durably.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Progress {
+    pub vote: Option<Vote>,
+    pub last: Option<LogId>,
+}
+
+/// A master that is not taking part, as its routes see it.
+#[derive(Clone)]
+struct Waiting {
+    answer: Answer,
+    problem: Arc<Mutex<String>>,
+}
+
+impl Progress {
+    fn of(log: &store::Reader) -> Self {
+        Self { vote: log.vote(), last: log.last() }
+    }
+
+    fn furthest(self, other: Self) -> Self {
+        Self {
+            vote: if other.vote > self.vote { other.vote } else { self.vote },
+            last: self.last.max(other.last),
+        }
+    }
+}
+
+/// Whether an error from a master's own files means that what was written there cannot be read.
+pub fn is_damage(error: &Error) -> bool {
+    const EIO: i32 = 5;
+    matches!(error, Error::Damaged { .. } | Error::Io { os_code: Some(EIO), .. })
+}
+
+/// Adds what the operator should do.
+pub fn with_next_step(mut error: Error, step: impl std::fmt::Display) -> Error {
+    if let Error::Damaged { reason: text, .. } | Error::Io { cause: text, .. } = &mut error {
+        *text = format!("{text}; {step}");
+    }
+    error
+}
+
+/// Waits for the other masters to have a leader, and then empties the directory. Fails if there are no others.
+pub async fn set_aside_once_led(host: &Host, listener: Listener, damage: Error) -> Result<()> {
+    let dir = host.dir.display();
+    let restore = format!("move {dir} aside and run `dfs admin restore` with the last backup");
+    let waiting = Waiting::new(host, Progress::default());
+    let wait = async {
+        loop {
+            let answers = probe_others(host).await;
+            if answers.is_empty() {
+                let step =
+                    format_args!("no other master has the metadata, so put a sound copy back, or {restore}");
+                return Err(with_next_step(damage.clone(), step));
+            }
+            if answers.values().flatten().any(|answer| answer.leads.is_some()) {
+                return Ok(());
+            }
+            waiting.report(format!(
+                "{damage}; it rebuilds itself once a majority of the masters runs without it. \
+                 If they cannot, stop them all, {restore}"
+            ));
+            tokio::time::sleep(PROBE_PAUSE).await;
+        }
+    };
+    waiting.answer_during(host, listener, wait).await?;
+    let kept = set_aside(&host.dir)?;
+    tracing::error!(%damage, kept = %kept.display(), "set this master's files aside; it rejoins as a new member");
+    Ok(())
+}
+
+/// The furthest progress of any master, once it is sure to cover all that this one has ever acknowledged.
+pub async fn survey(
+    host: &Host,
+    listener: Listener,
+    log: &store::Reader,
+    voters: &[Address],
+) -> Result<Progress> {
+    let (waiting, trust) = (Waiting::new(host, Progress::of(log)), host.dir.join(TRUST_FILE));
+    host.masters.learn(voters.iter().cloned());
+    let wait = async {
+        loop {
+            let answers = probe_others(host).await;
+            let heard = || answers.values().flatten();
+            let silent = voters.iter().filter(|voter| matches!(answers.get(voter), Some(None)));
+            let silent: Vec<_> = silent.map(Address::to_string).collect();
+            let is_trusted = fs::remove_file(&trust).is_ok();
+            if silent.is_empty() || is_trusted || heard().any(|answer| answer.leads.is_some()) {
+                return Ok(heard().map(|answer| answer.progress).fold(Progress::of(log), Progress::furthest));
+            }
+            waiting.report(format!(
+                "its directory was copied or upgraded, and may lack changes that it acknowledged, so it waits to hear \
+                 from {}; start them, or if they are gone and this is its latest state, run `touch {}`",
+                silent.join(" and "),
+                trust.display()
+            ));
+            tokio::time::sleep(PROBE_PAUSE).await;
+        }
+    };
+    waiting.answer_during(host, listener, wait).await
+}
+
+/// What each other known master answers, if it does.
+async fn probe_others(host: &Host) -> HashMap<Address, Option<Answer>> {
+    let others = host.masters.addresses().into_iter().filter(|address| *address != host.server.address);
+    let probe = async |address| {
+        let answer = host.transport.call(&address, &Probe).await.ok();
+        (address, answer)
+    };
+    let mut answers: HashMap<_, _> = join_all(others.map(probe)).await.into_iter().collect();
+    // The settings may have this master under another address.
+    answers.retain(|_, answer| answer.as_ref().is_none_or(|answer| answer.node != host.server.node));
+    answers
+}
+
+impl Waiting {
+    fn new(host: &Host, progress: Progress) -> Self {
+        let problem = Arc::new(Mutex::new("it is asking the other masters how far they have got".to_owned()));
+        Self { answer: Answer { node: host.server.node.clone(), progress, leads: None }, problem }
+    }
+
+    fn report(&self, problem: String) {
+        let mut reported = self.problem.lock();
+        if *reported != problem {
+            tracing::warn!(problem, "this master is not taking part");
+            *reported = problem;
+        }
+    }
+
+    /// Answers probes and `dfs status`, and nothing else, until `wait` ends.
+    async fn answer_during<T>(
+        &self,
+        host: &Host,
+        listener: Listener,
+        wait: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let routes = host
+            .routes(self.clone())
+            .call(|waiting: Self, _, Probe| async move { Ok(waiting.answer) })
+            .call(|waiting: Self, _, GetRole| async move {
+                Ok(Role { leader: false, joined: false, problem: Some(waiting.problem.lock().clone()) })
+            })
+            .refuse_others(Error::NotLeader { leader: None });
+        let done = CancellationToken::new();
+        let wait = async {
+            let _done = done.clone().drop_guard();
+            wait.await
+        };
+        Ok(tokio::try_join!(biased; wait, listener.serve(routes, &done))?.0)
+    }
+}
+
+/// Moves a master's state into a new directory, and returns that.
+fn set_aside(dir: &Path) -> Result<PathBuf> {
+    let all = dir.join(DAMAGED_DIR);
+    let mut numbers: Vec<u64> = RealDisk.list(&all)?.iter().filter_map(|name| name.parse().ok()).collect();
+    numbers.sort_unstable();
+    let kept = all.join(numbers.last().map_or(1, |last| last + 1).to_string());
+    for number in numbers.iter().rev().skip(KEPT_DAMAGED - 1) {
+        let oldest = all.join(number.to_string());
+        fs::remove_dir_all(&oldest).context(oldest.display())?;
+    }
+    durable::create_dir(&kept)?;
+    let mut names = RealDisk.list(dir)?;
+    names.retain(|name| ![DAMAGED_DIR, AUDIT_DIR, LOCK_FILE, "lost+found"].contains(&name.as_str()));
+    // Without these two, what a power cut leaves behind can neither found a file system nor vote.
+    names.sort_by_key(|name| (name != FOUNDER_FILE, name != MEMBER_FILE));
+    for name in names {
+        fs::rename(dir.join(&name), kept.join(&name)).context(dir.join(&name).display())?;
+        durable::sync_dir(&kept)?;
+        durable::sync_dir(dir)?;
+    }
+    Ok(kept)
+}
+
+impl Group {
+    pub(super) async fn answer_probe(&self) -> Answer {
+        let confirmed = self.raft.is_leader()
+            && matches!(tokio::time::timeout(CONFIRM_TIMEOUT, self.confirm()).await, Ok(Ok(())));
+        let members = || self.members().into_iter().map(|(id, (member, _))| (id, member)).collect();
+        Answer {
+            node: self.host.server.node.clone(),
+            progress: Progress::of(self.log.stored()),
+            leads: confirmed.then(members),
+        }
+    }
+
+    /// Finishes recovering from a copy, and returns only if this master must stop.
+    pub async fn watch_files(&self) -> Error {
+        let checks = async {
+            tokio::try_join!(self.campaign_once_caught_up(), self.check_not_replaced())?;
+            std::future::pending::<Result<Infallible>>().await
+        };
+        tokio::select! {
+            failure = self.shared.failure.wait() => failure,
+            Err(failure) = checks => failure,
+            damage = self.snapshot_once_damaged() => damage,
+        }
+    }
+
+    async fn snapshot_once_damaged(&self) -> Error {
+        let damage = self.log.unreadable.wait().await;
+        tracing::error!(%damage, "replacing the log with a snapshot of what is in memory");
+        let applied = self.raft.metrics().borrow_watched().last_applied;
+        let is_covered = |metrics: &RaftMetrics<Types>| metrics.snapshot >= applied;
+        // The trigger does nothing while an earlier snapshot is being written.
+        while self.raft.trigger().snapshot().await.is_ok()
+            && self.raft.wait(Some(SNAPSHOT_RETRY)).metrics(is_covered, "a snapshot").await.is_err()
+        {}
+        damage
+    }
+
+    /// Drops the damaged part of the log, if it has any and `snapshot` covers it. Says whether it has.
+    pub(super) fn repair_log(&self, mut writer: store::Writer, snapshot: LogId) -> bool {
+        self.log.unreadable.is_set()
+            && writer
+                .rewrite(snapshot)
+                .inspect_err(|error| tracing::error!(%error, "cannot repair the log"))
+                .is_ok()
+    }
+
+    async fn campaign_once_caught_up(&self) -> Result<()> {
+        if self.must_reach.is_some() {
+            while self.log.stored().last() < self.must_reach {
+                tokio::time::sleep(PROBE_PAUSE).await;
+            }
+            origin::record(&self.host.dir)?;
+            self.raft.runtime_config().elect(true);
+            tracing::info!("caught up with all that this master may have acknowledged");
+        }
+        Ok(())
+    }
+
+    /// Files from before this master last rejoined have an id that the leader no longer sends anything to.
+    async fn check_not_replaced(&self) -> Result<()> {
+        if !self.has_joined() {
+            return Ok(());
+        }
+        loop {
+            let answers = probe_others(&self.host).await;
+            if let Some(members) = answers.into_values().flatten().find_map(|answer| answer.leads) {
+                if !members.contains_key(self.raft.node_id())
+                    && members.values().any(|one| self.is_at_my_address(one))
+                {
+                    return Err(self.rolled_back("it is a copy from before this master last rejoined"));
+                }
+                return Ok(());
+            }
+            if self.raft.is_leader() {
+                return Ok(());
+            }
+            tokio::time::sleep(PROBE_PAUSE).await;
+        }
+    }
+
+    /// The error that stops this master. If it is restarted before it has healed, it still does not vote.
+    pub(super) fn rolled_back(&self, evidence: &str) -> Error {
+        if let Err(error) = origin::forget(&self.host.dir) {
+            tracing::warn!(%error, "cannot record that the directory was rolled back");
+        }
+        Error::damaged(self.host.dir.display(), evidence)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn only_the_latest_damaged_files_are_kept_and_the_audit_log_stays() {
+        let dir = tempfile::tempdir().unwrap();
+        let names = |path: &str| BTreeSet::from_iter(RealDisk.list(&dir.path().join(path)).unwrap());
+        for round in 1..=11 {
+            for name in ["founder", "member", "snapshot", "audit", "lock"] {
+                fs::write(dir.path().join(name), round.to_string()).unwrap();
+            }
+            let kept = set_aside(dir.path()).unwrap();
+            assert_eq!(fs::read_to_string(kept.join("snapshot")).unwrap(), round.to_string());
+        }
+        assert_eq!(names("."), ["audit", "damaged", "lock"].map(String::from).into());
+        assert_eq!(names("damaged"), ["9", "10", "11"].map(String::from).into());
+        assert_eq!(names("damaged/9"), ["founder", "member", "snapshot"].map(String::from).into());
+    }
+}

@@ -1,0 +1,212 @@
+//! Masters whose files are damaged, or are an older copy.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Child, Stdio};
+
+use tests::{Cluster, Damage, Process, copy_dir, log_segments, wait_until};
+
+fn three_masters() -> Cluster {
+    let cluster = Cluster::start(&["--nodes", "1", "--masters", "3"]);
+    cluster.put("/early", "early");
+    await_status(&cluster, "All is well");
+    cluster
+}
+
+#[track_caller]
+fn await_status(cluster: &Cluster, words: &str) {
+    wait_until(words, || cluster.ok(&["status"]).contains(words));
+}
+
+/// The leader, and then the followers.
+fn masters(cluster: &Cluster) -> [Process; 3] {
+    let leader = cluster.leader("dfs-master");
+    let is_follower = |process: &Process| process.role == "dfs-master" && process.node != leader.node;
+    let followers: Vec<_> = cluster.processes().into_iter().filter(is_follower).collect();
+    [leader, followers[0].clone(), followers[1].clone()]
+}
+
+/// Starts one master, where `dfs up` would start them all. `dfs down` stops it.
+fn start_only(cluster: &Cluster, master: &Process) -> Child {
+    let node = master.dir.parent().unwrap().to_str().unwrap();
+    cluster.command(&["serve", "--roles", "dfs-master", "--dir", node]).stderr(Stdio::null()).spawn().unwrap()
+}
+
+fn last_segment(master: &Process) -> PathBuf {
+    log_segments(&master.dir).pop().unwrap()
+}
+
+/// Shows that `node` holds everything and votes, by making it one of only two.
+fn check_can_replace_another(cluster: &Cluster, node: &str, contents: &[u8]) {
+    await_status(cluster, "All is well");
+    masters(cluster).iter().find(|master| master.node != node).unwrap().kill();
+    cluster.ok(&["touchz", "/empty"]);
+    assert_eq!(cluster.cat("/*"), contents);
+}
+
+#[test]
+fn a_damaged_master_that_is_alone_stops_and_names_the_file_and_the_next_step() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    cluster.put("/kept", "acknowledged");
+    let master = cluster.process("dfs-master", "m1");
+    master.kill();
+    for (file, damage, place) in [
+        (last_segment(&master), Damage::FlipBit, 0.5),
+        (last_segment(&master), Damage::FlipBit, 1.0),
+        (last_segment(&master), Damage::ZeroPage, 1.0),
+        (last_segment(&master), Damage::Truncate, 0.9),
+        (last_segment(&master), Damage::Delete, 0.0),
+        (master.dir.join("wal/checkpoint"), Damage::Delete, 0.0),
+        (master.dir.join("member"), Damage::FlipBit, 0.9),
+        (master.dir.join("member"), Damage::Delete, 0.0),
+        (master.dir.join("snapshot"), Damage::FlipBit, 0.5),
+        (master.dir.join("snapshot"), Damage::Delete, 0.0),
+    ] {
+        let sound = fs::read(&file).unwrap();
+        damage.inflict(&file, place);
+        let damaged = fs::read(&file).ok();
+        for said in [cluster.fails(&["up"]), cluster.ok(&["status"])] {
+            assert!(said.contains(&format!("{} is damaged: ", file.display())), "{damage:?}: {said}");
+            assert!(said.contains("dfs admin restore"), "{said}");
+        }
+        assert!(fs::read(&file).ok() == damaged);
+        fs::write(&file, sound).unwrap();
+    }
+    cluster.up();
+    assert_eq!(cluster.cat("/kept"), b"acknowledged");
+}
+
+#[test]
+fn a_damaged_master_waits_for_a_leader_then_keeps_its_files_aside_and_rejoins() {
+    let cluster = three_masters();
+    // The founder must not found a second file system once its directory is empty.
+    let [founder, second] = ["m1", "m2"].map(|node| cluster.process("dfs-master", node));
+    second.kill();
+    cluster.put("/late", " and late");
+    founder.kill();
+    let segment = last_segment(&founder);
+    Damage::FlipBit.inflict(&segment, 1.0);
+    let damaged = fs::read(&segment).unwrap();
+
+    let mut restarted = start_only(&cluster, &founder);
+    await_status(&cluster, &format!("{} is damaged", segment.display()));
+    assert!(fs::read(&segment).unwrap() == damaged);
+
+    cluster.up();
+    check_can_replace_another(&cluster, "m1", b"early and late");
+    assert!(
+        fs::read(founder.dir.join("damaged/1/wal").join(segment.file_name().unwrap())).unwrap() == damaged
+    );
+    drop(cluster);
+    restarted.wait().unwrap();
+}
+
+#[test]
+fn a_master_on_an_older_copy_does_not_help_to_elect_one_that_lags() {
+    let cluster = three_masters();
+    let ([leader, rolled_back, lagging], copy) = (masters(&cluster), cluster.dir().join("copy"));
+    lagging.kill();
+    rolled_back.pause();
+    copy_dir(&rolled_back.dir, &copy);
+    rolled_back.resume();
+    cluster.put("/late", " and late");
+    leader.kill();
+    rolled_back.kill();
+    copy_dir(&copy, &rolled_back.dir);
+
+    let restarted = [&rolled_back, &lagging].map(|master| start_only(&cluster, master));
+    await_status(&cluster, &format!("waits to hear from {};", leader.address));
+    assert!(cluster.ok(&["status"]).contains("No dfs-master leads"));
+
+    cluster.up();
+    check_can_replace_another(&cluster, &rolled_back.node, b"early and late");
+    drop(cluster);
+    for mut master in restarted {
+        master.wait().unwrap();
+    }
+}
+
+#[test]
+fn a_follower_heals_from_a_rolled_back_volume_and_from_a_copy_of_its_former_self() {
+    let cluster = three_masters();
+    let ([_, follower, _], copy) = (masters(&cluster), cluster.dir().join("copy"));
+    follower.kill();
+    copy_dir(&follower.dir, &copy);
+    cluster.up();
+    cluster.put("/late", " and late");
+    await_status(&cluster, "All is well");
+
+    // The files keep their inodes, as they do when a volume is rolled back.
+    cluster.process("dfs-master", &follower.node).kill();
+    cluster.shell(&format!("cp copy/wal/* '{}/wal'", follower.dir.display())).ok();
+    cluster.up();
+    await_status(&cluster, "All is well");
+    assert!(follower.dir.join("damaged/1").exists());
+
+    cluster.process("dfs-master", &follower.node).kill();
+    copy_dir(&copy, &follower.dir);
+    cluster.up();
+    check_can_replace_another(&cluster, &follower.node, b"early and late");
+}
+
+#[test]
+fn copies_of_all_the_masters_start_and_an_operator_can_vouch_for_those_that_are_left() {
+    let cluster = three_masters();
+    let move_all = || {
+        let all = masters(&cluster);
+        all.iter().for_each(Process::kill);
+        for master in &all {
+            copy_dir(&master.dir, &cluster.dir().join("copy"));
+            copy_dir(&cluster.dir().join("copy"), &master.dir);
+        }
+        all
+    };
+    move_all();
+    cluster.up();
+    await_status(&cluster, "All is well");
+
+    let restarted = move_all().into_iter().skip(1).map(|master| {
+        fs::write(master.dir.join("trust"), "").unwrap();
+        start_only(&cluster, &master)
+    });
+    let restarted: Vec<_> = restarted.collect();
+    cluster.leader("dfs-master");
+    assert_eq!(cluster.cat("/early"), b"early");
+    drop(cluster);
+    for mut master in restarted {
+        master.wait().unwrap();
+    }
+}
+
+#[test]
+fn a_leader_repairs_from_memory_what_was_damaged_while_it_ran_and_passes_none_of_it_on() {
+    for file in ["snapshot", "wal/0000000001.wal"] {
+        let cluster = Cluster::start(&["--nodes", "1"]);
+        cluster.put("/early", "early");
+        // After a restart no entry is in memory, so new members are sent what is on the disk.
+        let leader = cluster.process("dfs-master", "m1");
+        leader.kill();
+        cluster.up();
+        Damage::FlipBit.inflict(&leader.dir.join(file), 0.3);
+        cluster.ok(&["up", "--masters", "3"]);
+        cluster.process("dfs-master", "m1").kill();
+        assert_eq!(cluster.cat("/early"), b"early");
+        cluster.up();
+        await_status(&cluster, "All is well");
+        assert!(!leader.dir.join("damaged").exists());
+    }
+}
+
+#[test]
+fn the_status_names_a_master_from_the_moment_that_it_stalls() {
+    let cluster = three_masters();
+    let [_, follower, _] = masters(&cluster);
+    follower.pause();
+    let problems = crate::masters::overview(&cluster).problems;
+    follower.resume();
+    assert!(
+        problems.iter().any(|problem| problem.starts_with(&format!("master {} ", follower.node))),
+        "{problems:?}"
+    );
+    await_status(&cluster, "All is well");
+}
