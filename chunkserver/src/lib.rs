@@ -77,6 +77,7 @@ pub async fn serve(host: Host, listener: Listener, config: Config) -> Result<()>
         .upload(write::segment)
         .upload(write::small)
         .upload(records::append)
+        .call(records::release)
         .download(read::range)
         .download(read::small)
         .call(share::describe);

@@ -150,3 +150,11 @@ pub struct AppendRecords {
     pub length: u64,
 }
 upload!(AppendRecords => (), "/records/append", User);
+
+/// Has a holder give the file's lease back now. It takes the lease again if more records come.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ReleaseRecords {
+    pub file: FileId,
+    pub grant: Grant,
+}
+call!(ReleaseRecords => (), "/records/release", User);

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use proto::auth::{Claims, Scope};
-use proto::chunk::{AppendRecords, MAX_SEGMENT};
+use proto::chunk::{AppendRecords, MAX_SEGMENT, ReleaseRecords};
 use proto::rpc::Body;
 use proto::{Error, FileId, NodeName, Result, chain};
 use tokio::sync::{mpsc, oneshot};
@@ -33,7 +33,13 @@ const IDLE: Duration = Duration::from_secs(1);
 
 /// The queue of each file that this server holds.
 #[derive(Default)]
-pub struct Holders(Mutex<HashMap<FileId, mpsc::Sender<Batch>>>);
+pub struct Holders(Mutex<HashMap<FileId, mpsc::Sender<Request>>>);
+
+enum Request {
+    Append(Batch),
+    /// Answered, by being dropped, once the lease has been given back.
+    Release(oneshot::Sender<()>),
+}
 
 pub async fn append(node: Arc<Node>, _: Claims, request: AppendRecords, body: Body) -> Result<()> {
     let mut upload = Upload::new(body);
@@ -61,6 +67,23 @@ async fn receive_and_queue(node: &Arc<Node>, request: AppendRecords, upload: &mu
     outcome.await.map_err(|_| busy("the chunkserver is stopping"))?
 }
 
+pub async fn release(
+    node: Arc<Node>,
+    _: Claims,
+    ReleaseRecords { file, grant }: ReleaseRecords,
+) -> Result<()> {
+    node.check(&grant, Scope::AppendRecords { file })?;
+    let (reply, released) = oneshot::channel();
+    if let Some(queue) = node.holders.0.lock().get(&file) {
+        // A full queue means other producers, for whom the lease is kept.
+        _ = queue.try_send(Request::Release(reply));
+    } else {
+        return Ok(());
+    }
+    _ = released.await;
+    Ok(())
+}
+
 fn enqueue(node: &Arc<Node>, file: FileId, batch: Batch) -> Result<()> {
     let mut holders = node.holders.0.lock();
     let queue = holders.entry(file).or_insert_with(|| {
@@ -68,21 +91,34 @@ fn enqueue(node: &Arc<Node>, file: FileId, batch: Batch) -> Result<()> {
         tokio::spawn(hold(node.clone(), file, batches));
         queue
     });
-    queue.try_send(batch).map_err(|_| busy(format_args!("{MAX_WAITING} writers are waiting for this file")))
+    queue
+        .try_send(Request::Append(batch))
+        .map_err(|_| busy(format_args!("{MAX_WAITING} writers are waiting for this file")))
 }
 
-async fn hold(node: Arc<Node>, file: FileId, mut batches: mpsc::Receiver<Batch>) {
+async fn hold(node: Arc<Node>, file: FileId, mut batches: mpsc::Receiver<Request>) {
     let (mut tenure, mut avoid) = (None, Vec::new());
     loop {
         let mut arrived = Vec::new();
         if timeout(IDLE, batches.recv_many(&mut arrived, MAX_WAITING)).await.is_ok() {
-            let mut waiting = VecDeque::from(arrived);
-            match append_all(&node, file, tenure.take(), &avoid, &mut waiting).await {
-                Ok(kept) => (tenure, avoid) = (Some(kept), Vec::new()),
-                Err(error) => {
-                    let error = explain(error, &mut avoid);
-                    waiting.into_iter().for_each(|batch| batch.answer(Err(error.clone())));
+            let (mut waiting, mut releases) = (VecDeque::new(), Vec::new());
+            for request in arrived {
+                match request {
+                    Request::Append(batch) => waiting.push_back(batch),
+                    Request::Release(reply) => releases.push(reply),
                 }
+            }
+            if !waiting.is_empty() {
+                match append_all(&node, file, tenure.take(), &avoid, &mut waiting).await {
+                    Ok(kept) => (tenure, avoid) = (Some(kept), Vec::new()),
+                    Err(error) => {
+                        let error = explain(error, &mut avoid);
+                        waiting.into_iter().for_each(|batch| batch.answer(Err(error.clone())));
+                    }
+                }
+            }
+            if let Some(tenure) = tenure.take_if(|_| !releases.is_empty()) {
+                tenure.release().await;
             }
             continue;
         }

@@ -104,5 +104,5 @@ async fn append_lines(client: &Client, path: &DfsPath, sources: Vec<ByteStream>)
             records.append(&line).await?;
         }
     }
-    records.flush().await
+    records.finish().await
 }

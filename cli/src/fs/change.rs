@@ -1,9 +1,6 @@
 //! Making and changing entries: `mkdir`, `touch`, `truncate`, `concat`, `setrep`, `chmod` and `chown`.
 
-use std::time::Duration;
-
-use client::Listing;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::StreamExt;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 use proto::namespace::{Change, Existing, Properties, Status};
@@ -11,11 +8,8 @@ use proto::units::{self, Millis};
 use proto::{PathFault, Result};
 
 use super::args::{Args, parse_replication};
-use super::mode;
 use super::shell::{Done, GROUP, Item, Shell, Stop};
-
-/// Between two looks by `setrep -w`.
-const REPLICA_CHECK: Duration = Duration::from_millis(200);
+use super::{mode, replicas};
 
 pub async fn mkdir(shell: &Shell<'_>, args: &Args) -> Done {
     for operand in &args.operands {
@@ -135,25 +129,7 @@ pub async fn setrep(shell: &Shell<'_>, args: &Args) -> Done {
     set_each(shell, &items, true, set, |item| shell.line(format_args!("Replication {replicas} set: {item}")))
         .await?;
     if args.has("-w") && !shell.has_failed() {
-        shell.each(&items, async |item| wait_for_replicas(shell, item, replicas).await).await?;
-    }
-    Ok(())
-}
-
-async fn wait_for_replicas(shell: &Shell<'_>, top: &Item, replicas: u8) -> Result<()> {
-    let (client, mut files) = (top.origin.client()?, top.list(Listing::TREE.with_extents()));
-    while let Some(mut file) = files.try_next().await? {
-        if file.status().is_dir() {
-            continue;
-        }
-        shell.write(format!("Waiting for {file} ...").as_bytes())?;
-        // Surplus replicas are not waited for: a copy or snapshot that shares the chunk may need them.
-        while file.entry.extents.iter().any(|located| located.replicas.len() < replicas.into()) {
-            shell.flush()?;
-            tokio::time::sleep(REPLICA_CHECK).await;
-            file.entry = client.entry(file.path()).await?;
-        }
-        shell.line(" done")?;
+        shell.each(&items, async |item| replicas::wait_for(shell, item, replicas).await).await?;
     }
     Ok(())
 }

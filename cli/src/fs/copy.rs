@@ -1,12 +1,13 @@
 //! Copying and moving: `put`, `get`, `cp`, `mv` and `snapshot`.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::{fs, io};
 
 use client::transfer::{self, Options, Plan, Preserve, unless_interrupted};
 use client::{LocalStorage, Storage};
-use proto::namespace::{Change, Existing, Kind};
+use proto::namespace::{Change, Entry, Existing, Kind, Status};
 use proto::{DfsPath, Error, IoContext, PathFault, Result};
 
 use super::args::Args;
@@ -86,7 +87,7 @@ pub async fn move_from_local(shell: &Shell<'_>, args: &Args) -> Done {
     }
     let (sources, copied) = put_sources(shell, args).await?;
     if !shell.has_failed() {
-        let copied = copied.iter().map(|path| Path::new(path.as_str())).collect();
+        let copied = copied.iter().map(|entry| (Path::new(entry.path.as_str()), &entry.status)).collect();
         for source in sources {
             remove_copied(shell, Path::new(source.path().as_str()), &copied)?;
         }
@@ -95,7 +96,7 @@ pub async fn move_from_local(shell: &Shell<'_>, args: &Args) -> Done {
 }
 
 /// Removes what was copied of a local tree, following no links. Reports the rest, and returns whether all is gone.
-fn remove_copied(shell: &Shell<'_>, path: &Path, copied: &HashSet<&Path>) -> Result<bool> {
+fn remove_copied(shell: &Shell<'_>, path: &Path, copied: &HashMap<&Path, &Status>) -> Result<bool> {
     let remove = || {
         let context = format!("`{}'", path.display());
         let metadata = match fs::symlink_metadata(path) {
@@ -108,7 +109,12 @@ fn remove_copied(shell: &Shell<'_>, path: &Path, copied: &HashSet<&Path>) -> Res
                 is_empty &= remove_copied(shell, &child.context(&context)?.path(), copied)?;
             }
             if is_empty { fs::remove_dir(path).context(&context).map(|()| true) } else { Ok(false) }
-        } else if copied.contains(path) {
+        } else if let Some(status) = copied.get(path) {
+            if metadata.is_file() && has_changed(&metadata, status) {
+                return shell
+                    .complain(format_args!("{context}: Changed during the copy, so not removed"))
+                    .map(|()| false);
+            }
             fs::remove_file(path).context(&context).map(|()| true)
         } else {
             shell.complain(format_args!("{context}: Not copied, so not removed")).map(|_| false)
@@ -117,8 +123,13 @@ fn remove_copied(shell: &Shell<'_>, path: &Path, copied: &HashSet<&Path>) -> Res
     remove().or_else(|error| shell.report(error).map(|()| false))
 }
 
-/// Returns the operands, and the path of everything that was copied.
-async fn put_sources(shell: &Shell<'_>, args: &Args) -> Result<(Vec<Item>, Vec<DfsPath>), Stop> {
+fn has_changed(now: &fs::Metadata, before: &Status) -> bool {
+    let modified = (now.mtime() * 1000 + now.mtime_nsec() / 1_000_000).max(0).cast_unsigned();
+    (now.ino(), now.len(), modified) != (before.id.0, before.length, before.modified)
+}
+
+/// Returns the operands, and everything that was copied.
+async fn put_sources(shell: &Shell<'_>, args: &Args) -> Result<(Vec<Item>, Vec<Entry>), Stop> {
     let (operands, destination) = args.sources_and_target();
     let target = Target::find(shell.origin(destination).await?, destination, operands.len(), true).await?;
     let mut options = options(shell, args, &target)?;
@@ -194,7 +205,9 @@ fn options(shell: &Shell<'_>, args: &Args, target: &Target) -> Result<Options, S
     let keeps =
         |letter| args.value("-p").is_some_and(|letters| letters.is_empty() || letters.contains(letter));
     let may_give_away = target.origin.client().map_or(true, |client| client.claims().is_admin());
-    let preserve = Preserve { times: keeps('t'), mode: keeps('p'), owner: keeps('o') && may_give_away };
+    // As on Hadoop, keeping the ACL includes the mode.
+    let preserve =
+        Preserve { times: keeps('t'), mode: keeps('p') || keeps('a'), owner: keeps('o') && may_give_away };
     let defaults = Options {
         replication: shell.replication()?,
         preserve,
@@ -204,14 +217,14 @@ fn options(shell: &Shell<'_>, args: &Args, target: &Target) -> Result<Options, S
     Ok(Options { parallel: args.number("-t")?.unwrap_or(defaults.parallel), ..defaults })
 }
 
-/// Returns the path of everything that was copied.
+/// Returns everything that was copied, as it was before the copy.
 async fn copy(
     shell: &Shell<'_>,
     sources: &[Item],
     target: &Target,
     overwrite: bool,
     options: &Options,
-) -> Result<Vec<DfsPath>> {
+) -> Result<Vec<Entry>> {
     let mut copied = Vec::new();
     for sources in sources.chunk_by(|a, b| a.origin.is_local() == b.origin.is_local()) {
         let (origin, to) = (&sources[0].origin, target.origin.storage());
@@ -220,7 +233,11 @@ async fn copy(
         let plan = unless_interrupted(&options.cancel, Plan::new(&*from, &*to, pairs, overwrite)).await?;
         let total = plan.bytes();
         plan.refused.into_iter().try_for_each(|error| shell.report(target.origin.reword(error)))?;
-        copied.extend(plan.steps.iter().map(|step| step.source.path.clone()));
+        copied.extend(plan.steps.iter().map(|step| Entry {
+            path: step.source.path.clone(),
+            status: step.source.status.clone(),
+            extents: Vec::new(),
+        }));
         let work = async {
             match target.origin.client() {
                 Err(_) => transfer::download(from, plan.steps, options).await,

@@ -1,6 +1,5 @@
 //! Reading files: `cat`, `head`, `tail`, `getmerge` and `checksum`.
 
-use std::io;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -10,12 +9,12 @@ use client::transfer::unless_interrupted;
 use client::{ByteStream, Listing, LocalStorage, Storage};
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use proto::units::KIB;
-use proto::{IoContext, PathFault, Result};
+use proto::{PathFault, Result};
 
 use super::args::Args;
-use super::shell::{Done, Item, Shell};
+use super::follow::follow;
+use super::shell::{Done, Item, Shell, Stop};
 use crate::interrupts::interruption;
-use crate::output::{STDOUT, note};
 
 /// Bytes that `head` and `tail` show.
 const GLIMPSE: u64 = KIB;
@@ -24,6 +23,12 @@ const FOLLOW_INTERVAL: u64 = 200;
 /// Bytes up to which a file is fetched before its turn, and how many such files are.
 const SMALL_FILE: u64 = 256 * KIB;
 const FILES_AHEAD: usize = 64;
+/// What else decides a checksum on HDFS, with the defaults that `checksum` follows.
+const CHECKSUM_SETTINGS: [(&str, &str); 3] = [
+    ("dfs.checksum.combine.mode", "MD5MD5CRC"),
+    ("dfs.checksum.type", "CRC32C"),
+    ("dfs.bytes-per-checksum", "512"),
+];
 
 /// Each item with its bytes, in order. Small files are fetched ahead, so that many cost few round trips.
 pub fn contents(items: &[Item]) -> impl Stream<Item = (&Item, ByteStream)> + Unpin {
@@ -45,7 +50,7 @@ async fn print(shell: &Shell<'_>, mut bytes: ByteStream) -> Result<()> {
     Ok(())
 }
 
-async fn print_range(shell: &Shell<'_>, item: &Item, range: Range<u64>) -> Result<()> {
+pub async fn print_range(shell: &Shell<'_>, item: &Item, range: Range<u64>) -> Result<()> {
     print(shell, item.origin.storage().read(&item.file()?, range)).await
 }
 
@@ -68,38 +73,9 @@ pub async fn tail(shell: &Shell<'_>, args: &Args) -> Done {
     let show = async |item: &Item| {
         let length = item.status().length;
         print_range(shell, item, length.saturating_sub(GLIMPSE)..length).await?;
-        if args.has("-f") { follow(shell, item.clone(), interval).await } else { Ok(()) }
+        if args.has("-f") { follow(shell, item, interval).await } else { Ok(()) }
     };
     Ok(shell.each(&shell.expand(&args.operands, true).await?, show).await?)
-}
-
-async fn follow(shell: &Shell<'_>, mut item: Item, interval: Duration) -> Result<()> {
-    let storage = item.origin.storage();
-    loop {
-        shell.flush()?;
-        tokio::time::sleep(interval).await;
-        if reader_has_left() {
-            return Err(rustix::io::Errno::PIPE).context(STDOUT);
-        }
-        let (id, mut shown) = (item.status().id, item.status().length);
-        let now = storage.lookup(item.path(), false).await?.status;
-        if (now.id, now.length) == (id, shown) {
-            continue;
-        }
-        item.entry = storage.lookup(item.path(), true).await?;
-        if item.status().id != id || item.status().length < shown {
-            note!("tail: `{item}' was replaced or truncated; following it from its start");
-            shown = 0;
-        }
-        print_range(shell, &item, shown..item.status().length).await?;
-    }
-}
-
-/// Whether the standard output is a pipe whose other end is closed, as after `| grep -m 1`.
-fn reader_has_left() -> bool {
-    use rustix::event::{PollFd, PollFlags, Timespec, poll};
-    let stdout = io::stdout();
-    poll(&mut [PollFd::new(&stdout, PollFlags::ERR)], Some(&Timespec::default())).is_ok_and(|ready| ready > 0)
 }
 
 pub async fn getmerge(shell: &Shell<'_>, args: &Args) -> Done {
@@ -143,6 +119,11 @@ pub async fn getmerge(shell: &Shell<'_>, args: &Args) -> Done {
 }
 
 pub async fn checksum(shell: &Shell<'_>, args: &Args) -> Done {
+    for (name, supported) in CHECKSUM_SETTINGS {
+        if shell.setting(name).is_some_and(|value| !value.trim().eq_ignore_ascii_case(supported)) {
+            return Err(Stop::Usage(format!("{name} can only be {supported}")));
+        }
+    }
     let block_size = shell.block_size()?.unwrap_or(DEFAULT_BLOCK);
     let suffix = if args.has("-v") { format!("\tBlockSize={block_size}") } else { String::new() };
     let items = shell.expand(&args.operands, true).await?;

@@ -84,6 +84,10 @@ impl<'a> Shell<'a> {
         self.cluster.client()
     }
 
+    pub fn setting(&self, name: &str) -> Option<&str> {
+        self.settings.get(name).map(String::as_str)
+    }
+
     /// The replication that `-D dfs.replication` asks for.
     pub fn replication(&self) -> Result<Option<u8>, String> {
         self.settings.get("dfs.replication").map(|text| parse_replication(text)).transpose()

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use proto::chain::{PATIENCE as HOLDER_PATIENCE, watch};
-use proto::chunk::{AppendRecords, MAX_SEGMENT};
+use proto::chunk::{AppendRecords, MAX_SEGMENT, ReleaseRecords};
 use proto::frame::{self, Frame, MAX_FRAME};
 use proto::master::{OpenRecords, RecordHolder};
 use proto::namespace::Producer;
@@ -90,6 +90,15 @@ impl RecordAppender {
             }
             self.sent = Some((self.batch.split().freeze(), std::mem::take(&mut self.batched)));
         }
+    }
+
+    /// Flushes, and frees the file for an ordinary append or a truncation, unless other producers are still at work.
+    pub async fn finish(mut self) -> Result<()> {
+        self.flush().await?;
+        let RecordHolder { file, ref holder, grant } = self.holder;
+        // The records are safe, and a holder that is not told lets go by itself.
+        _ = self.client.transport().call(&holder.address, &ReleaseRecords { file, grant }).await;
+        Ok(())
     }
 
     async fn deliver(&mut self, bytes: Bytes, count: u64) -> Result<()> {
