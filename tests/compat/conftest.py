@@ -4,6 +4,7 @@ import getpass
 import json
 import os
 import subprocess
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -49,7 +50,8 @@ class Quern:
 class Hdfs:
     def __init__(self, process):
         self.process = process
-        self.address = f"127.0.0.1:{int(process.stdout.readline())}"
+        self.addresses = [f"127.0.0.1:{port}" for port in process.stdout.readline().split()]
+        self.address = self.addresses[0]
         self.url = f"http://{self.address}"
         self.credential = f"user.name={getpass.getuser()}"
 
@@ -69,9 +71,8 @@ def quern(tmp_path_factory):
         cluster.dfs("down")
 
 
-@pytest.fixture(scope="session")
-def hdfs(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("hdfs")
+@contextmanager
+def real_hdfs(folder, *arguments):
     # The servers insist on their web pages' folders, which Maven's jars leave out.
     for application in ("hdfs", "datanode", "static"):
         (folder / "webapps" / application).mkdir(parents=True)
@@ -80,7 +81,7 @@ def hdfs(tmp_path_factory):
     flags = [*QUICK_JVM.split(), "--add-opens=java.base/java.lang=ALL-UNNAMED", "-cp", f".:{jars}/*"]
     flags.append("-Djava.util.logging.config.file=/dev/null")
     with subprocess.Popen(
-        ["java", *flags, HERE / "RealHdfs.java"],
+        ["java", *flags, HERE / "RealHdfs.java", *arguments],
         cwd=folder,
         env=os.environ | {"LC_ALL": "C.UTF-8"},
         stdin=subprocess.PIPE,
@@ -88,6 +89,34 @@ def hdfs(tmp_path_factory):
         encoding="utf-8",
     ) as process:
         yield Hdfs(process)
+
+
+@pytest.fixture(scope="session")
+def hdfs(tmp_path_factory):
+    with real_hdfs(tmp_path_factory.mktemp("hdfs")) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def ha_hdfs(tmp_path_factory):
+    """Two NameNodes, three DataNodes and HttpFS, with TLS on Hadoop's default settings."""
+    folder = tmp_path_factory.mktemp("ha-hdfs")
+    store = ["-keystore", folder / "keys.p12", "-storepass", "for-a-test", "-alias", "hdfs"]
+    names = ["-dname", "CN=localhost", "-ext", "SAN=dns:localhost,ip:127.0.0.1"]
+    subprocess.run(["keytool", "-genkeypair", "-keyalg", "RSA", *store, *names], check=True)
+    subprocess.run(["keytool", "-exportcert", "-rfc", "-file", folder / "trust.pem", *store], check=True)
+    settings = {"location": folder / "keys.p12", "password": "for-a-test", "keypassword": "for-a-test"}
+    properties = "".join(
+        f"<property><name>ssl.server.keystore.{name}</name><value>{value}</value></property>"
+        for name, value in settings.items()
+    )
+    (folder / "ssl-server.xml").write_text(f"<configuration>{properties}</configuration>")
+    with real_hdfs(folder, "ha") as server:
+        server.certificate = folder / "trust.pem"
+        server.pair = ",".join(server.addresses[0:2])
+        server.secure_pair = ",".join(server.addresses[2:4])
+        server.httpfs = server.addresses[4]
+        yield server
 
 
 @pytest.fixture(scope="session")
