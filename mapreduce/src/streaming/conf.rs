@@ -1,4 +1,4 @@
-//! Hadoop's XML configuration files, for `-conf`.
+//! Hadoop's XML configuration files, for `-conf` and the site's own.
 
 use std::collections::HashSet;
 use std::io::Read;
@@ -11,18 +11,37 @@ use quick_xml::{Reader, XmlVersion};
 
 use super::current_name;
 
+/// Files that one file may include, directly or not. It also ends a file that includes itself.
+const MAX_INCLUDES: usize = 64;
+
 /// The name and value of each `<property>` of these files, in order, up to the one that makes a setting final.
 pub fn read_conf(paths: &[impl AsRef<Path>]) -> Result<Vec<(String, String)>> {
     let mut all = Vec::new();
-    for path in paths.iter().map(AsRef::as_ref) {
-        let mut xml = String::new();
-        let file = std::fs::File::open(path).context(path.display())?;
-        DecodeReaderBytes::new(file).read_to_string(&mut xml).context(path.display())?;
-        let refuse = |cause| Error::invalid(format!("configuration file {}", path.display()), cause);
-        all.extend(properties(&xml).map_err(refuse)?);
+    for path in paths {
+        all.extend(read_file(path.as_ref(), &mut 0)?);
     }
     Ok(in_effect(all))
 }
+
+/// `includes` counts the files that have been included so far.
+fn read_file(path: &Path, includes: &mut usize) -> Result<Vec<Property>> {
+    let mut xml = String::new();
+    let file = std::fs::File::open(path).context(path.display())?;
+    DecodeReaderBytes::new(file).read_to_string(&mut xml).context(path.display())?;
+    let mut include = |href: &str| {
+        *includes += 1;
+        if *includes > MAX_INCLUDES {
+            return Err(Error::over_limit("the number of included files", MAX_INCLUDES));
+        }
+        let included = path.with_file_name("").join(href.strip_prefix("file:").unwrap_or(href));
+        if included.exists() { read_file(&included, includes).map(Some) } else { Ok(None) }
+    };
+    properties(&xml, &mut include)
+        .map_err(|cause| Error::invalid(format!("configuration file {}", path.display()), cause))
+}
+
+/// Reads the file that an `<xi:include>` names, if it exists.
+type Include<'a> = &'a mut dyn FnMut(&str) -> Result<Option<Vec<Property>>>;
 
 #[derive(Default)]
 struct Property {
@@ -71,20 +90,31 @@ fn in_effect(properties: Vec<Property>) -> Vec<(String, String)> {
     settings
 }
 
-fn properties(xml: &str) -> crate::Result<Vec<Property>> {
+fn properties(xml: &str, include: Include<'_>) -> crate::Result<Vec<Property>> {
     let mut reader = Reader::from_str(xml);
     reader.config_mut().expand_empty_elements = true;
     let (mut properties, mut property, mut text) = (Vec::new(), Property::default(), String::new());
     // A configuration may hold others.
     let mut depth = 0_usize;
+    // An included file that does not exist, until its fallback is found.
+    let mut missing = None;
     loop {
         match reader.read_event()? {
             Event::Start(tag) => {
                 text.clear();
                 match tag.local_name().as_ref() {
                     "include" => {
-                        return Err("includes are not supported; give each file its own -conf".into());
+                        let href = tag.try_get_attribute("href")?.ok_or("an include has no href")?;
+                        let href = href.normalized_value(XmlVersion::Implicit1_0)?;
+                        match include(&href)? {
+                            Some(included) => {
+                                properties.extend(included);
+                                reader.read_to_end(tag.name())?;
+                            }
+                            None => missing = Some(href.into_owned()),
+                        }
                     }
+                    "fallback" => missing = None,
                     "property" => property = Property::from_attributes(&tag)?,
                     "configuration" => depth += 1,
                     _ => {}
@@ -96,6 +126,11 @@ fn properties(xml: &str) -> crate::Result<Vec<Property>> {
                 text.push_str(&quick_xml::escape::unescape(&format!("&{};", &*entity))?)
             }
             Event::End(tag) => match tag.local_name().as_ref() {
+                "include" => {
+                    if let Some(href) = missing {
+                        return Err(format!("it includes `{href}', which is no file on this machine").into());
+                    }
+                }
                 "property" => properties.push(std::mem::take(&mut property)),
                 "configuration" if depth <= 1 => return Ok(properties),
                 "configuration" => depth -= 1,
@@ -113,6 +148,27 @@ mod tests {
 
     use super::*;
     use crate::fuzz;
+
+    fn properties(xml: &str) -> crate::Result<Vec<Property>> {
+        super::properties(xml, &mut |_| Ok(None))
+    }
+
+    #[test]
+    fn an_included_file_is_read_in_place_and_a_missing_one_falls_back() {
+        let dir = tempfile::tempdir().unwrap();
+        let write = |name: &str, body: &str| {
+            std::fs::write(dir.path().join(name), format!("<configuration>{body}</configuration>")).unwrap();
+            [dir.path().join(name)]
+        };
+        write("part.xml", "<property name='a' value='included'/>");
+        let fallback = "<xi:fallback><property name='a' value='fallback'/></xi:fallback>";
+        for (href, value) in [("part.xml", "included"), ("gone.xml", "fallback")] {
+            let site = write("site.xml", &format!("<xi:include href='{href}'>{fallback}</xi:include>"));
+            assert_eq!(read_conf(&site), Ok(vec![("a".into(), value.into())]));
+        }
+        let endless = write("site.xml", "<xi:include href='site.xml'/>");
+        assert!(read_conf(&endless).unwrap_err().to_string().contains("included files"));
+    }
 
     fn settings(xml: &str) -> Vec<String> {
         in_effect(properties(xml).unwrap()).iter().map(|(name, value)| format!("{name}={value}")).collect()
