@@ -11,7 +11,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use client::{Client, Session};
-use proto::job::{ADDRESS_ATTRIBUTE, LEASE_PATH};
+use proto::auth::Claims;
+use proto::job::{ADDRESS_ATTRIBUTE, JobHealth, LEASE_PATH};
 use proto::namespace::{Change, FileRef, Outcome};
 use proto::units::Millis;
 use proto::{Address, DfsPath, Error, Host, LeaseId, PathFault, Result, call};
@@ -47,13 +48,18 @@ call!(StandBy => (), "/master/stand-by", Server, Duration::from_secs(3));
 #[derive(Clone, Default)]
 pub struct Seat(watch::Sender<Role>);
 
-#[derive(Default)]
 enum Role {
-    #[default]
-    Standby,
+    /// With the error that ended its last term or campaign.
+    Standby(Option<Error>),
     /// It holds the lease, and is reading the running jobs back.
     Recovering,
     Active(Arc<Master>),
+}
+
+impl Default for Role {
+    fn default() -> Self {
+        Self::Standby(None)
+    }
 }
 
 impl Seat {
@@ -64,7 +70,7 @@ impl Seat {
     pub fn current(&self) -> Option<Arc<Master>> {
         match &*self.0.borrow() {
             Role::Active(master) => Some(master.clone()),
-            Role::Standby | Role::Recovering => None,
+            Role::Standby(_) | Role::Recovering => None,
         }
     }
 
@@ -74,9 +80,22 @@ impl Seat {
         self.current().ok_or(Error::NotLeader { leader: None })
     }
 
+    pub fn health(&self, caller: &Claims) -> JobHealth {
+        let inactive = |cause: String| JobHealth::Inactive { cause };
+        let master = match &*self.0.borrow() {
+            Role::Active(master) => master.clone(),
+            Role::Recovering => return inactive("is reading its jobs back from the file system".to_owned()),
+            Role::Standby(None) => {
+                return inactive("is waiting for its lease from the file system".to_owned());
+            }
+            Role::Standby(Some(error)) => return inactive(format!("cannot use the file system: {error}")),
+        };
+        master.health(caller)
+    }
+
     pub async fn answer_standby(&self) -> Result<()> {
         let mut role = self.0.subscribe();
-        match timeout(STANDBY_WAIT, role.wait_for(|role| matches!(role, Role::Standby))).await {
+        match timeout(STANDBY_WAIT, role.wait_for(|role| matches!(role, Role::Standby(_)))).await {
             Ok(_) => Err(Error::NotLeader { leader: None }),
             Err(_still_active) => Ok(()),
         }
@@ -110,16 +129,17 @@ pub async fn stand(host: &Host, seat: &Seat, history: &History) -> Result<()> {
     let mut candidate = Candidate { host, seat, client, path: LEASE_PATH.parse()?, may_steal: true };
     let terms = async {
         loop {
-            if let Err(error) = candidate.serve_one_term(history).await {
+            let error = candidate.serve_one_term(history).await.err();
+            if let Some(error) = &error {
                 tracing::warn!(%error, "not the active mr-master");
             }
-            seat.0.send_replace(Role::Standby);
+            seat.0.send_replace(Role::Standby(error));
             candidate.client.close().await;
             sleep(RETRY_PAUSE).await;
         }
     };
     host.shutdown.run_until_cancelled(terms).await;
-    seat.0.send_replace(Role::Standby);
+    seat.0.send_replace(Role::Standby(None));
     Ok(())
 }
 

@@ -1,9 +1,9 @@
-//! The calls of clients, workers and standbys. All but the last go to the active master.
+//! The calls of clients, workers and standbys. All but the last two go to the active master.
 
 use proto::Host;
 use proto::job::{
-    KillJob, ListAttempts, ListJobs, ListWorkers, ProfileJob, ReleaseJob, ReplayTask, RetireWorker,
-    SubmitJob, WatchJob,
+    GetJobHealth, KillJob, ListAttempts, ListJobs, ListWorkers, ProfileJob, ReleaseJob, ReplayTask,
+    RetireWorker, SubmitJob, WatchJob,
 };
 use proto::rpc::Routes;
 use proto::worker::{Poll, Register, Report};
@@ -25,5 +25,6 @@ pub fn all(host: &Host, seat: Seat) -> Routes<Seat> {
         .call(async |seat: Seat, _, call: Register| seat.master().await?.register(call))
         .call(async |seat: Seat, _, call: Poll| seat.master().await?.poll(call).await)
         .call(async |seat: Seat, _, call: Report| seat.master().await?.report(call))
+        .call(async |seat: Seat, caller, GetJobHealth| Ok(seat.health(&caller)))
         .call(async |seat: Seat, _, StandBy| seat.answer_standby().await)
 }

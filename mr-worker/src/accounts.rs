@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use proto::{Error, IoContext, Result};
 use rustix::fs::{Mode, OFlags};
 
-use crate::{Config, disk};
+use crate::{Config, disk, privileges};
 
 /// A user's uid comes from a hash of their name, so it is the same after a restart and on every worker.
 const UID_RANGE: u32 = 100_000_000;
@@ -43,7 +43,12 @@ impl Accounts {
         let root = worker_dir.join("tasks");
         disk::remove(&root);
         make_passage(&root).context(root.display())?;
-        let isolates = config.isolate_users && rustix::process::geteuid().is_root();
+        let obstacle =
+            config.isolate_users.then(|| privileges::obstacle(FIRST_UID..FIRST_UID + UID_RANGE)).flatten();
+        if let Some(cause) = &obstacle {
+            tracing::warn!(cause, "this worker cannot isolate tasks, so it runs only administrators' jobs");
+        }
+        let isolates = config.isolate_users && obstacle.is_none();
         if isolates {
             disk::set_mode(worker_dir, 0o711).context(worker_dir.display())?;
             check_reachable(worker_dir)?;

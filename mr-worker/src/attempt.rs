@@ -47,6 +47,12 @@ pub async fn run(
     let (outcome, output) = match attempt.perform(&mut log, &mut litter).await {
         Ok((success, output)) => (Ok(success), output),
         Err(failure) => {
+            if matches!(failure.blame, Blame::Node | Blame::Cluster) && !attempt.stop.is_cancelled() {
+                tracing::warn!(attempt = %id, cause = failure.message, "an attempt failed through no fault of its own");
+            }
+            if failure.blame == Blame::Node {
+                attempt.worker.health.suspect();
+            }
             (Err(Failure { message: one_line(failure.message), stderr: log.excerpt(), ..failure }), None)
         }
     };
@@ -187,6 +193,7 @@ impl Attempt {
     }
 
     async fn crash(&self, error: io::Error, process: &mut TaskProcess) -> Failure {
+        self.worker.health.suspect();
         let ending = match error.kind() {
             io::ErrorKind::InvalidData => format!("broke the task protocol: {error}"),
             _ => process.ending().await,

@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use parking_lot::Mutex;
 use proto::job::ContentHash;
@@ -27,6 +27,8 @@ const OUTPUT: &str = "output";
 pub struct Kept {
     root: PathBuf,
     limit: u64,
+    /// Uses are timed from here, so that a step of the wall clock does not reorder them.
+    opened: (SystemTime, Instant),
     /// By user.
     entries: Mutex<HashMap<String, HashMap<ContentHash, Entry>>>,
 }
@@ -39,11 +41,16 @@ struct Entry {
 impl Kept {
     pub fn open(root: PathBuf, limit: u64) -> Self {
         let list = |dir: &Path| fs::read_dir(dir).into_iter().flatten().flatten();
+        let opened = (SystemTime::now(), Instant::now());
         let mut entries = HashMap::<_, HashMap<_, _>>::new();
         for user in list(&root) {
             let known = entries.entry(user.file_name().to_string_lossy().into_owned()).or_default();
             for entry in list(&user.path()) {
-                let used = entry.metadata().and_then(|dir| dir.modified()).unwrap_or(SystemTime::UNIX_EPOCH);
+                let used = entry
+                    .metadata()
+                    .and_then(|dir| dir.modified())
+                    .unwrap_or(SystemTime::UNIX_EPOCH)
+                    .min(opened.0);
                 match blake3::Hash::from_hex(entry.file_name().as_encoded_bytes()) {
                     Ok(key) => {
                         _ = known.insert(key.into(), Entry { size: disk::tree_size(&entry.path()), used })
@@ -52,7 +59,7 @@ impl Kept {
                 }
             }
         }
-        Self { root, limit, entries: Mutex::new(entries) }
+        Self { root, limit, opened, entries: Mutex::new(entries) }
     }
 
     pub fn keys(&self) -> Vec<ContentHash> {
@@ -114,11 +121,14 @@ impl Kept {
         self.root.join(&owner.tag).join(blake3::Hash::from(key).to_string())
     }
 
+    fn now(&self) -> SystemTime {
+        self.opened.0 + self.opened.1.elapsed()
+    }
+
     /// Marks an entry as used, if there is one.
     fn touch(&self, owner: &Account, key: ContentHash) -> Option<()> {
-        let now = SystemTime::now();
-        self.entries.lock().get_mut(&owner.tag)?.get_mut(&key)?.used = now;
-        File::open(self.dir(owner, key)).and_then(|dir| dir.set_modified(now)).ok()
+        self.entries.lock().get_mut(&owner.tag)?.get_mut(&key)?.used = self.now();
+        File::open(self.dir(owner, key)).and_then(|dir| dir.set_modified(SystemTime::now())).ok()
     }
 
     fn draft(&self, owner: &Account) -> io::Result<tempfile::TempDir> {
@@ -140,7 +150,7 @@ impl Kept {
         {
             let mut entries = self.entries.lock();
             let entries = entries.entry(owner.tag.clone()).or_default();
-            entries.insert(key, Entry { size, used: SystemTime::now() });
+            entries.insert(key, Entry { size, used: self.now() });
             let mut total: u64 = entries.values().map(|entry| entry.size).sum();
             while total > self.limit
                 && let Some((&oldest, entry)) = entries.iter().min_by_key(|(_, entry)| entry.used)

@@ -47,6 +47,9 @@ impl Ledger {
 
     pub fn announce(&self, event: Event) {
         let urgent = &mut self.entries.lock().urgent;
+        if matches!(event, Event::Fault(_)) {
+            urgent.retain(|earlier| !matches!(earlier, Event::Fault(_)));
+        }
         // A reduce repeats its complaints for as long as there is no master to hear them.
         if !urgent.contains(&event) {
             urgent.push(event);

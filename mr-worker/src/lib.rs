@@ -9,12 +9,14 @@ mod attempt;
 mod commands;
 mod config;
 mod disk;
+mod health;
 mod job;
 mod kept;
 mod ledger;
 mod limits;
 mod link;
 mod logs;
+mod privileges;
 mod process;
 mod rehearsal;
 mod runner;
@@ -71,7 +73,14 @@ async fn work(worker: Worker, listener: Listener, master: Locator) -> Result<()>
         listener.serve(routes, shutdown).await
     };
     let working = async {
-        shutdown.run_until_cancelled(link::maintain(&worker, &master)).await;
+        // Under `--local` nobody would mend a fault, so there the job fails instead of waiting.
+        let running = async {
+            tokio::select! {
+                never = link::maintain(&worker, &master) => never,
+                never = health::monitor(&worker), if worker.cluster.is_some() => never,
+            }
+        };
+        shutdown.run_until_cancelled(running).await;
         worker.end_all_jobs().await;
     };
     tokio::join!(serving, working).0

@@ -34,7 +34,12 @@ pub async fn maintain(worker: &Arc<Worker>, master: &Locator) -> Infallible {
             pause = FIRST_PAUSE;
         }
         if last_error.as_ref() != Some(&error) {
-            tracing::info!(%error, "no session with mr-master; trying again");
+            if error.is_transient() || matches!(error, Error::WorkerSessionEnded | Error::NoScheduler { .. })
+            {
+                tracing::info!(%error, "no session with mr-master; trying again");
+            } else {
+                tracing::error!(%error, "the masters refuse this worker; trying again");
+            }
         }
         last_error = Some(error);
         sleep(pause).await;
@@ -57,6 +62,9 @@ impl Link<'_> {
         }
         self.epoch = session.epoch;
         tracing::info!(%address, epoch = session.epoch, "registered with mr-master");
+        if let fault @ Some(_) = self.worker.health.fault() {
+            self.worker.ledger.announce(Event::Fault(fault));
+        }
         let received = AtomicU64::new(0);
         tokio::select! {
             ended = self.poll(&address, session, &received) => ended,

@@ -15,6 +15,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::accounts::Accounts;
 use crate::commands::Commands;
+use crate::health::Health;
 use crate::job::Job;
 use crate::kept::Kept;
 use crate::ledger::Ledger;
@@ -33,6 +34,7 @@ pub struct Worker {
     pub shuffle_token: Option<Token>,
     pub accounts: Accounts,
     pub commands: Commands,
+    pub health: Health,
     pub ledger: Ledger,
     pub logs: Arc<Logs>,
     pub shipped: Shipped,
@@ -49,11 +51,6 @@ impl Worker {
         host.dir = std::path::absolute(&host.dir).context(host.dir.display())?;
         let accounts = Accounts::open(&host.dir, &config)?;
         let admins_only = config.isolate_users && !accounts.isolates();
-        if admins_only {
-            tracing::warn!(
-                "not running as root, so tasks cannot be isolated; only administrators' jobs run here"
-            );
-        }
         let proto::Server { node, rack, address } = host.server.clone();
         let slots = config.slots();
         Ok(Self {
@@ -62,6 +59,7 @@ impl Worker {
             shuffle_token: None,
             commands: Commands::install(host.dir.join("hadoop"), accounts.isolates())?,
             accounts,
+            health: Health::default(),
             ledger: Ledger::default(),
             logs: Logs::open(host.dir.join("logs"))?,
             shipped: Shipped::new(config.cache_limit),

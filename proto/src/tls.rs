@@ -138,7 +138,8 @@ impl Certificates {
 
     fn at(&self, now: Millis) -> Arc<CertifiedKey> {
         let mut current = self.current.lock();
-        if now.abs_diff(current.0) >= RENEW_AFTER {
+        // A clock that was set back would leave the certificate not yet valid.
+        if !(current.0.saturating_sub(DAY / 24)..current.0 + RENEW_AFTER).contains(&now) {
             match self.authority.issue(&self.host, now) {
                 Ok(renewed) => *current = (now, renewed),
                 Err(error) => tracing::error!(%error, "cannot renew this server's certificate"),
@@ -193,12 +194,14 @@ mod tests {
     }
 
     #[test]
-    fn a_certificate_is_renewed_before_it_expires() {
+    fn a_certificate_is_renewed_before_it_expires_and_when_the_clock_goes_back() {
         let start = units::now();
         let certificates =
             Certificates::new(Arc::new(Authority::generate().unwrap()), "n1.example", start).unwrap();
         let first = certificates.at(start).cert.clone();
         assert_eq!(certificates.at(start + DAY).cert, first);
-        assert_ne!(certificates.at(start + CERTIFICATE_LIFETIME / 2).cert, first);
+        let second = certificates.at(start + CERTIFICATE_LIFETIME / 2).cert.clone();
+        assert_ne!(second, first);
+        assert_ne!(certificates.at(start + CERTIFICATE_LIFETIME / 2 - DAY).cert, second);
     }
 }

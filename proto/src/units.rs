@@ -1,6 +1,6 @@
 //! Sizes and times, as they are stored and as people type and read them.
 
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use crate::{Error, Result};
 
@@ -16,6 +16,34 @@ pub type Millis = u64;
 
 pub fn now() -> Millis {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as Millis)
+}
+
+/// For timers, which a step of the wall clock must not disturb: the wall clock at its start, plus the time since.
+///
+/// Its times mean something only inside one process. Whatever is stored, signed or sent uses [`now`].
+#[derive(Clone, Copy, Debug)]
+pub struct MonotonicClock {
+    started: Instant,
+    wall_at_start: Millis,
+}
+
+impl MonotonicClock {
+    /// The wall clock drifts and is read a moment later, so a smaller difference is not a step.
+    const LEAST_STEP: u64 = 1000;
+
+    pub fn start() -> Self {
+        Self { started: Instant::now(), wall_at_start: now() }
+    }
+
+    pub fn now(&self) -> Millis {
+        self.wall_at_start + self.started.elapsed().as_millis() as Millis
+    }
+
+    /// The milliseconds by which the wall clock has been set forward since the start. Negative if back.
+    pub fn wall_offset(&self) -> i64 {
+        let offset = now().cast_signed() - self.now().cast_signed();
+        if offset.unsigned_abs() < Self::LEAST_STEP { 0 } else { offset }
+    }
 }
 
 /// Reads `4096`, `64K`, `1.5G` or `512MiB`. Every unit is a power of 1024, as in Hadoop.

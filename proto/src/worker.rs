@@ -126,6 +126,8 @@ pub enum Event {
     FetchFailed(AttemptId, FetchFailure),
     /// These cache keys are no longer held.
     Evicted(Vec<ContentHash>),
+    /// Why the worker cannot run tasks, or `None` now that it can. A session starts with none.
+    Fault(Option<String>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

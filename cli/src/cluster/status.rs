@@ -1,19 +1,20 @@
 //! `dfs status`: every process, and what is wrong in plain words.
 
+mod job_servers;
+
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
 use client::Client;
-use client::jobs::Locator;
 use futures_util::future::{join_all, ready};
 use futures_util::{StreamExt, stream};
 use proto::admin::{AwaitReady, GetOverview, GetRole, Overview};
-use proto::job::{ListWorkers, WorkerReport};
 use proto::{Address, Error, NodeName, Result, Server, tls};
 use serde::Serialize;
 use tokio::net::TcpStream;
 
+use self::job_servers::JobServers;
 use super::local::{LocalCluster, Member, POLL};
 use super::roles::Role;
 use crate::connect::Cluster;
@@ -60,7 +61,8 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
         members.clear();
     }
     let master = client.master().with_patience(Duration::ZERO);
-    let (overview, jobs) = tokio::join!(briefly(master.call(&GetOverview)), briefly(job_servers(&client)));
+    let (overview, jobs) =
+        tokio::join!(briefly(master.call(&GetOverview)), briefly(JobServers::ask(&client)));
 
     client
         .master()
@@ -82,7 +84,7 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
                 .into(),
         ),
         (Ok(overview), jobs) => {
-            report.problems.extend(overview.problems.into_iter().chain(job_problems(jobs)))
+            report.problems.extend(overview.problems.into_iter().chain(job_servers::problems(jobs, &members)))
         }
     }
     if args.json { output::json(&report) } else { print(&report) }?;
@@ -99,21 +101,10 @@ pub async fn serving(client: &Client, members: &[Member]) -> Result<()> {
     }
     let all_work =
         |jobs: JobServers| jobs.workers.iter().filter(|worker| worker.alive).count() >= count(Role::MrWorker);
-    while !briefly(job_servers(client)).await.is_ok_and(all_work) {
+    while !briefly(JobServers::ask(client)).await.is_ok_and(all_work) {
         tokio::time::sleep(POLL).await;
     }
     Ok(())
-}
-
-struct JobServers {
-    master: Address,
-    workers: Vec<WorkerReport>,
-}
-
-async fn job_servers(client: &Client) -> Result<JobServers> {
-    let impatient = Client::from_leader(client.master().with_patience(Duration::ZERO))?;
-    let master = Locator::Cluster(impatient).locate().await?;
-    Ok(JobServers { workers: client.transport().call(&master, &ListWorkers).await?, master })
 }
 
 async fn briefly<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
@@ -204,20 +195,6 @@ fn remote_report(overview: &Overview, jobs: Option<&JobServers>) -> Report {
         }
     }
     Report { processes, ..Report::default() }
-}
-
-fn job_problems(jobs: Result<JobServers>) -> Vec<String> {
-    let Ok(jobs) = jobs else { return vec!["No mr-master is active, so jobs wait. Start one.".to_owned()] };
-    let problem = |worker: &WorkerReport| match worker {
-        WorkerReport { alive: false, node, .. } => Some(format!(
-            "The mr-worker on {node} is silent, so its tasks run elsewhere. Start it, or run `dfs admin remove {node}`."
-        )),
-        WorkerReport { set_aside: true, node, .. } => Some(format!(
-            "The mr-worker on {node} gets no tasks for now, because tasks that fail there succeed elsewhere. Read its log."
-        )),
-        _ => None,
-    };
-    jobs.workers.iter().filter_map(problem).collect()
 }
 
 impl Report {

@@ -51,7 +51,7 @@ impl Narrator for Console {
             self.waiting_for.clone_from(&report.waiting_for);
             if let Some(reason) = &report.waiting_for {
                 self.interrupt();
-                note!("{} is waiting: {reason}", report.id);
+                note!("{} is waiting for {reason}", report.id);
             }
         }
         let style = || ProgressStyle::with_template("{msg}").expect("the template is valid");
@@ -132,7 +132,7 @@ pub fn summary(report: &JobReport) -> String {
         );
     }
     if let Some(reason) = &report.waiting_for {
-        row("waiting", reason.clone());
+        row("waiting", format!("for {reason}"));
     }
     text
 }

@@ -18,6 +18,7 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::future::{AbortHandle, abortable};
 use futures_util::stream::FuturesUnordered;
+use proto::auth::TokenFault;
 use proto::job::{AttemptId, TaskId};
 use proto::rpc::{Incoming, Transport};
 use proto::task::{Digest, FromTask, ToTask, map_output_name};
@@ -152,8 +153,12 @@ enum Fault {
 }
 
 impl From<proto::Error> for Fault {
-    fn from(_: proto::Error) -> Fault {
-        Fault::Source
+    fn from(error: proto::Error) -> Fault {
+        match error {
+            // Every source would say the same, and the next attempt gets a fresh token.
+            proto::Error::BadToken(TokenFault::Expired) => Fault::Here(io::Error::other(error)),
+            _ => Fault::Source,
+        }
     }
 }
 

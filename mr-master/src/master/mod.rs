@@ -3,6 +3,7 @@
 //! When the outcome of a change to the store is unknown, the term ends. The next one, here or elsewhere,
 //! reads back what really happened, so there is one way to recover and it is used often.
 
+mod health;
 mod queries;
 mod retention;
 mod submit;
@@ -14,10 +15,9 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use proto::job::{JobId, JobSpec, WorkerReport};
-use proto::units::{self, Millis};
+use proto::units::{self, Millis, MonotonicClock};
 use proto::{Error, Host, Result};
 use tokio::sync::Notify;
-use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use self::retention::Retention;
@@ -28,13 +28,15 @@ use crate::store::{Recovered, Store, Ticket, ends_term};
 
 /// How often silent workers are looked for while there is no job.
 const IDLE_TICK: Duration = Duration::from_millis(1500);
+/// By the wall clock, so that neither a long job nor a step of that clock leaves a job with an expired token.
+const RENEW_TOKENS_AFTER: Millis = 24 * 3600 * 1000;
 
 pub struct Master {
     store: Arc<dyn Store>,
     history: History,
     host: Host,
-    /// The wall clock at the term's start. From there on time is monotonic.
-    started: (Instant, Millis),
+    /// The scheduler's time, and that of the retention of files.
+    clock: MonotonicClock,
     state: Mutex<State>,
     /// Wakes an idle ticker.
     new_job: Notify,
@@ -48,6 +50,8 @@ struct State {
     jobs: BTreeMap<JobId, ActiveJob>,
     retention: Retention,
     last_id: JobId,
+    /// When, by the wall clock, all jobs last got new tokens.
+    tokens_renewed: Millis,
     /// How many jobs have ended, by state.
     endings: [u64; 5],
 }
@@ -69,22 +73,24 @@ impl Master {
         recovered: Recovered,
         hold: Millis,
     ) -> Result<Arc<Self>> {
-        let now = units::now();
+        let clock = MonotonicClock::start();
+        let now = clock.now();
         let running = recovered.running.iter().map(|job| job.ticket.id);
         let last_id = running.chain(recovered.ended.keys().copied()).max();
         let state = State {
             scheduler: Scheduler::new(epoch, now, hold),
             outboxes: HashMap::new(),
             jobs: BTreeMap::new(),
-            retention: Retention::new(recovered.ended, &history),
+            retention: Retention::new(recovered.ended, &history, now),
             last_id: last_id.unwrap_or(JobId { seconds: 0, serial: 0 }),
+            tokens_renewed: now,
             endings: [0; 5],
         };
         let master = Arc::new(Self {
             store,
             history,
             host: host.clone(),
-            started: (Instant::now(), now),
+            clock,
             state: Mutex::new(state),
             new_job: Notify::new(),
             term_over: host.shutdown.child_token(),
@@ -115,7 +121,14 @@ impl Master {
         (state.scheduler.workers(), state.jobs.len(), state.endings)
     }
 
-    fn tick(&self, State { scheduler, jobs, .. }: &mut State) {
+    fn tick(&self, State { scheduler, jobs, tokens_renewed, .. }: &mut State) {
+        let wall = units::now();
+        if wall.abs_diff(*tokens_renewed) >= RENEW_TOKENS_AFTER {
+            *tokens_renewed = wall;
+            for (&id, job) in jobs.iter() {
+                scheduler.renew_token(id, self.job_token(&job.ticket));
+            }
+        }
         // Their tasks are refused everywhere, and would only be tried again and again.
         for (&id, _) in jobs.iter().filter(|(_, job)| self.host.is_revoked(&job.ticket.claims)) {
             scheduler.kill(id, "the revocation of its user");
@@ -124,13 +137,14 @@ impl Master {
     }
 
     fn now(&self) -> Millis {
-        self.started.1 + self.started.0.elapsed().as_millis() as Millis
+        self.clock.now()
     }
 
     /// Changes the state, and sets going whatever the scheduler then wants done.
     fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
         state.scheduler.set_time(self.now());
+        state.scheduler.set_wall_offset(self.clock.wall_offset());
         let result = change(&mut state);
         for effect in state.scheduler.take_effects() {
             match effect {
@@ -176,7 +190,7 @@ impl Master {
         // A failure's message can quote a command or a setting, so it stays out of the log.
         tracing::info!(job = %report.id, state = %report.state, seconds = report.seconds, "job ended");
         state.endings[report.state as usize] += 1;
-        state.retention.add(&report, job.ticket.keeps_files(report.state));
+        state.retention.add(&report, job.ticket.keeps_files(report.state), self.now());
         let summary = Summary { request: job.ticket.request, report };
         self.history.insert(&summary, Some(&Detail { profile, attempts }));
         self.history.flush();

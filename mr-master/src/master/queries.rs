@@ -131,10 +131,12 @@ fn owns(caller: &Claims, report: &JobReport) -> bool {
     caller.is_admin() || caller.user == report.user
 }
 
-fn shown_to(caller: &Claims, report: JobReport) -> JobReport {
+pub(super) fn shown_to(caller: &Claims, report: JobReport) -> JobReport {
     if owns(caller, &report) {
         report
     } else {
-        JobReport { counters: Default::default(), failure: None, ..report }
+        let waiting_for =
+            report.waiting_for.as_ref().and_then(|what| what.split(':').next()).map(String::from);
+        JobReport { counters: Default::default(), failure: None, waiting_for, ..report }
     }
 }

@@ -26,22 +26,22 @@ pub struct Retention {
 
 impl Retention {
     /// `ended` says of each job whether it still has files.
-    pub fn new(ended: BTreeMap<JobId, bool>, history: &History) -> Self {
+    pub fn new(ended: BTreeMap<JobId, bool>, history: &History, now: Millis) -> Self {
         let mut retention = Self { ended: ended.keys().copied().collect(), ..Self::default() };
         for (id, _) in ended.into_iter().filter(|&(_, has_files)| has_files) {
             if let Ok(report) = history.report(id) {
-                retention.add(&report, true);
+                let ended = report.submitted_ms + (report.seconds * 1000.0) as Millis;
+                retention.add(&report, true, ended.min(now));
             }
         }
         retention
     }
 
-    pub fn add(&mut self, report: &JobReport, has_files: bool) {
+    pub fn add(&mut self, report: &JobReport, has_files: bool, ended: Millis) {
         self.ended.insert(report.id);
         if has_files {
             let keep = if report.state == JobState::Failed { REPLAY_FOR } else { SCRATCH_FOR };
-            self.files_until
-                .insert(report.id, report.submitted_ms + (report.seconds * 1000.0) as Millis + keep);
+            self.files_until.insert(report.id, ended + keep);
         }
     }
 

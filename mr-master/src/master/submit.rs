@@ -6,7 +6,7 @@ use proto::auth::{Claims, Token};
 use proto::job::{JobId, JobSpec, MAX_MAPS, MAX_REDUCES, Output, Policy, SubmitJob};
 use proto::namespace::SYSTEM_DIR;
 use proto::task::JobContext;
-use proto::units::Millis;
+use proto::units::{self, Millis};
 use proto::{DfsPath, Error, PathFault, Result};
 use tokio_util::sync::CancellationToken;
 
@@ -68,7 +68,7 @@ impl Master {
             Output::Scratch => None,
         };
 
-        let submitted = self.now();
+        let submitted = units::now();
         let ticket =
             Arc::new(Ticket { id: state.next_id(submitted), request, claims: caller, submitted, target });
         let job = ActiveJob { ticket: ticket.clone(), spec: spec.clone(), ended: CancellationToken::new() };
@@ -84,7 +84,7 @@ impl Master {
             policy: Policy::from_settings(&spec.code.settings)?,
             token: self.job_token(&ticket),
             trusted: ticket.claims.is_admin(),
-            submitted: ticket.submitted,
+            submitted: ticket.submitted.saturating_add_signed(-self.clock.wall_offset()).min(self.now()),
             spec: spec.clone(),
             generation,
         };
@@ -113,8 +113,8 @@ impl Master {
     }
 
     /// It keeps the submitter's time of issue, so that revoking the user revokes it too.
-    fn job_token(&self, ticket: &Ticket) -> Token {
-        let (job, expires) = (Some(ticket.id.to_string()), Some(self.now() + TOKEN_LIFETIME));
+    pub(super) fn job_token(&self, ticket: &Ticket) -> Token {
+        let (job, expires) = (Some(ticket.id.to_string()), Some(units::now() + TOKEN_LIFETIME));
         self.host.secret.issue(&Claims { job, expires, ..ticket.claims.clone() })
     }
 }

@@ -103,6 +103,11 @@ impl Master {
 
 impl State {
     fn hear(&mut self, session: Session, received: u64, events: Vec<Event>) -> Result<&mut Outbox> {
+        for event in &events {
+            if let Event::Fault(Some(cause)) = event {
+                tracing::warn!(session = session.id, cause, "a worker cannot run tasks");
+            }
+        }
         self.scheduler.report(session, events)?;
         let outbox = self.outboxes.entry(session.id).or_default();
         outbox.acknowledge(received);

@@ -1,5 +1,6 @@
 //! An attempt's life: its launch, its progress, and what follows from its success or failure.
 
+use proto::auth::Token;
 use proto::job::{AttemptId, AttemptState, Counters, Phase, TaskId};
 use proto::task::{Assignment, Blame, Digest, Failure, Progress, Skipping, Success};
 use proto::units::Millis;
@@ -23,9 +24,19 @@ impl Job {
     /// Sends the job to a worker that does not have it yet.
     pub fn introduce(&mut self, node: NodeIx, cluster: &mut Cluster) {
         if !std::mem::replace(&mut self.site(node).introduced, true) {
-            let context = Box::new(self.charter.context.clone());
-            cluster.order(node, Order::StartJob { context, token: self.charter.token.clone() });
+            cluster.order(node, self.start_order());
         }
+    }
+
+    pub fn renew_token(&mut self, token: Token, cluster: &mut Cluster) {
+        self.charter.token = token;
+        for (&node, _) in self.sites.iter().filter(|(_, site)| site.introduced && self.needs_workers()) {
+            cluster.order(node, self.start_order());
+        }
+    }
+
+    fn start_order(&self) -> Order {
+        Order::StartJob { context: Box::new(self.charter.context.clone()), token: self.charter.token.clone() }
     }
 
     pub fn launch(&mut self, task: TaskId, node: NodeIx, cluster: &mut Cluster) {

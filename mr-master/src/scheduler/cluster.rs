@@ -32,10 +32,14 @@ pub struct Node {
     running: u32,
     strikes: Vec<Millis>,
     aside_until: Millis,
+    /// Why the worker says that it cannot run tasks.
+    fault: Option<String>,
 }
 
 pub struct Cluster {
     pub now: Millis,
+    /// What to add to a time to get the wall clock's.
+    pub wall_offset: i64,
     pub effects: Vec<Effect>,
     pub nodes: Vec<Node>,
     /// Of all live workers.
@@ -57,6 +61,7 @@ impl Cluster {
     pub fn new(now: Millis) -> Self {
         Self {
             now,
+            wall_offset: 0,
             effects: Vec::new(),
             nodes: Vec::new(),
             slots: 0,
@@ -88,6 +93,7 @@ impl Cluster {
             running: 0,
             strikes: Vec::new(),
             aside_until: 0,
+            fault: None,
         });
         self.nodes.len() - 1
     }
@@ -114,6 +120,7 @@ impl Cluster {
             node.aside_until = 0;
         }
         (node.rack, node.heard, node.running, node.retired) = (rack, self.now, 0, false);
+        node.fault = None;
         node.info = Some(info);
         node.session = Some(self.sessions_opened);
         self.sessions_opened
@@ -169,7 +176,13 @@ impl Cluster {
 
     /// Whether new attempts may go to the node, now or when it has a slot.
     pub fn is_usable(&self, node: NodeIx) -> bool {
-        self.nodes[node].session.is_some() && self.nodes[node].aside_until <= self.now
+        let node = &self.nodes[node];
+        node.session.is_some() && node.aside_until <= self.now && node.fault.is_none()
+    }
+
+    pub fn set_fault(&mut self, node: NodeIx, fault: Option<String>) {
+        self.nodes[node].fault = fault;
+        self.offer(node);
     }
 
     pub fn usable(&self) -> impl Iterator<Item = NodeIx> {
@@ -261,6 +274,7 @@ impl Cluster {
                 address: info.address.clone(),
                 alive: node.session.is_some(),
                 set_aside: node.aside_until > self.now,
+                fault: node.fault.clone(),
                 slots: info.slots,
                 running: node.running,
             })

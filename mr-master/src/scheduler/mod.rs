@@ -100,6 +100,18 @@ impl Scheduler {
         self.cluster.now = self.cluster.now.max(now);
     }
 
+    /// Says how far the wall clock is ahead of that time. Only reports depend on it.
+    pub fn set_wall_offset(&mut self, offset: i64) {
+        self.cluster.wall_offset = offset;
+    }
+
+    /// Replaces a job's token, on the workers too. Attempts that are running keep the old one.
+    pub fn renew_token(&mut self, job: JobId, token: Token) {
+        if let Some(job) = self.jobs.get_mut(&job) {
+            job.renew_token(token, &mut self.cluster);
+        }
+    }
+
     pub fn admit(&mut self, admission: Admission) {
         self.jobs.insert(admission.charter.context.id, Job::new(admission, &mut self.cluster));
     }
@@ -172,6 +184,7 @@ impl Scheduler {
                     }
                 }
                 Event::Evicted(keys) => cluster.forget_cached(node, &keys),
+                Event::Fault(fault) => cluster.set_fault(node, fault),
             }
         }
         Ok(())
@@ -259,6 +272,11 @@ pub struct JobView<'a> {
 impl<'a> JobView<'a> {
     pub fn report(self) -> JobReport {
         self.job.report(self.cluster)
+    }
+
+    /// Whether it waits for something that only an operator may be able to mend.
+    pub fn is_stalled(self) -> bool {
+        self.job.obstacle(self.cluster).is_some()
     }
 
     pub fn profile(self) -> JobProfile {

@@ -188,6 +188,14 @@ impl Job {
         self.stage(phase).queue.retries.iter().take(RETRIES_SCANNED).find(suits).map(|&(index, _)| index)
     }
 
+    /// The first of the tasks that wait to run again after a failure.
+    pub fn tasks_to_retry(&self) -> impl Iterator<Item = TaskId> {
+        [Phase::Map, Phase::Reduce].into_iter().flat_map(|phase| {
+            let retries = self.stage(phase).queue.retries.iter().take(RETRIES_SCANNED);
+            retries.map(move |&(index, _)| TaskId { phase, index })
+        })
+    }
+
     pub fn has_failed_on(&self, task: TaskId, node: NodeIx) -> bool {
         self.history(task).any(|(_, attempt)| attempt.node == node && attempt.failure.is_some())
     }

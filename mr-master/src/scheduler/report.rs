@@ -13,6 +13,9 @@ use super::backups::median;
 use super::cluster::Cluster;
 use super::job::{Attempt, AttemptIx, Job, Stage};
 
+/// Attempts of one task that the cluster fails before it counts as stalled. Fewer come with any lost worker.
+const FAULTS_WORTH_TELLING: u32 = 3;
+
 /// The hottest keys of a phase, from those of each task.
 #[derive(Default)]
 pub struct HotKeys(BTreeMap<String, u64>);
@@ -48,7 +51,7 @@ impl Job {
             user: self.charter.context.user.clone(),
             state: if self.attempts.is_empty() { JobState::Queued } else { JobState::Running },
             priority: self.charter.policy.priority,
-            submitted_ms: self.charter.submitted,
+            submitted_ms: self.charter.submitted.saturating_add_signed(cluster.wall_offset),
             seconds: cluster.now.saturating_sub(self.charter.submitted) as f64 / 1000.0,
             output: self.charter.context.output.clone(),
             input_bytes: self.input_bytes,
@@ -62,9 +65,33 @@ impl Job {
             attempts: self.attempt_counts(),
             counters: self.counters.clone(),
             skipped_records: self.skipped_records,
-            waiting_for: (cluster.slots == 0).then(|| "a worker: none is up; check `dfs status`".to_owned()),
+            waiting_for: self
+                .obstacle(cluster)
+                .or_else(|| self.lacks_a_slot(cluster).then(|| "a free slot".to_owned())),
             failure: None,
         }
+    }
+
+    /// What the job waits for, if the cluster is keeping a task from running.
+    pub fn obstacle(&self, cluster: &Cluster) -> Option<String> {
+        if cluster.slots == 0 {
+            return Some("a worker: none is up; check `dfs status`".to_owned());
+        }
+        if !self.wants_slots() {
+            return None;
+        }
+        if !cluster.live().any(|node| self.may_run_on(node, cluster)) {
+            return Some("a worker: none can run its tasks; check `dfs status`".to_owned());
+        }
+        let task = self.tasks_to_retry().find(|&task| self.faults(task) >= FAULTS_WORTH_TELLING)?;
+        let failure = self.history(task).find_map(|(_, attempt)| attempt.failure.as_ref())?;
+        Some(format!("another try of {task}, which the cluster keeps failing: {}", failure.message))
+    }
+
+    fn lacks_a_slot(&self, cluster: &Cluster) -> bool {
+        self.wants_slots()
+            && self.running.is_empty()
+            && !cluster.live().any(|node| cluster.has_free_slot(node))
     }
 
     fn map_counts(&self) -> MapCounts {

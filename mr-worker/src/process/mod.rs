@@ -36,6 +36,8 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 pub enum Executable {
     Builtin(String),
     File(PathBuf),
+    /// Exits at once, to show that processes can be started.
+    Probe,
 }
 
 /// Dropping it kills the process and all that it started.
@@ -82,6 +84,7 @@ impl TaskProcess {
         match executable {
             Executable::Builtin(name) => command.args([OWN_PROGRAM, "task", name]),
             Executable::File(path) => command.arg(path),
+            Executable::Probe => command.args([OWN_PROGRAM, "--version"]),
         };
         command
             .env_clear()
@@ -115,6 +118,17 @@ impl TaskProcess {
             Ok(Ok(1..)) => ending,
             Ok(_) => "lost its guard".to_owned(),
             Err(_) => "closed its standard input, which belongs to the worker".to_owned(),
+        }
+    }
+
+    /// Waits for the process to end, and fails unless its status is 0.
+    pub async fn succeeds(&mut self) -> io::Result<()> {
+        let mut ending = String::new();
+        self.lifeline.read_to_string(&mut ending).await?;
+        match (self.guard.wait().await?, ending.as_str()) {
+            (_, "exited with status 0") => Ok(()),
+            (status, "") => Err(io::Error::other(format!("its guard ended with {status}"))),
+            _ => Err(io::Error::other(format!("it {ending}"))),
         }
     }
 

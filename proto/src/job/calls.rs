@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AttemptReport, JobId, JobProfile, JobReport, JobSpec, TaskId, WorkerReport};
+use super::{AttemptReport, JobHealth, JobId, JobProfile, JobReport, JobSpec, TaskId, WorkerReport};
 use crate::task::{Assignment, JobContext};
 use crate::{NodeName, call};
 
@@ -107,6 +107,11 @@ pub struct Replay {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ListWorkers;
 call!(ListWorkers => Vec<WorkerReport>, "/job/workers", User);
+
+/// Any mr-master answers, active or not.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GetJobHealth;
+call!(GetJobHealth => JobHealth, "/job/health", User);
 
 /// Has a machine's worker left out of [`ListWorkers`] once it is down, until it registers again. Answers whether
 /// there is such a worker.

@@ -56,7 +56,7 @@ pub struct JobReport {
     pub counters: Counters,
     /// Records left out under `--skip-bad-records`.
     pub skipped_records: u64,
-    /// Why a running job stands still, such as that no worker is up.
+    /// Why a running job stands still, such as that no worker is up. What follows a colon is for its owner.
     pub waiting_for: Option<String>,
     /// Why the job failed or was killed.
     pub failure: Option<JobFailure>,
@@ -178,6 +178,20 @@ pub struct PhaseProfile {
     pub largest: Option<AttemptReport>,
 }
 
+/// Whether an mr-master can run jobs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum JobHealth {
+    Active {
+        workers: Vec<WorkerReport>,
+        /// False if no live worker can keep users' tasks apart.
+        serves_ordinary_users: bool,
+        /// A sentence each.
+        problems: Vec<String>,
+    },
+    /// The cause completes a sentence whose subject is the mr-master.
+    Inactive { cause: String },
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WorkerReport {
     pub node: NodeName,
@@ -186,6 +200,8 @@ pub struct WorkerReport {
     pub alive: bool,
     /// Gets no new tasks for a while, because tasks that fail on it succeed elsewhere.
     pub set_aside: bool,
+    /// Why it cannot run tasks, such as a full disk. It gets none until that is mended.
+    pub fault: Option<String>,
     pub slots: u32,
     pub running: u32,
 }

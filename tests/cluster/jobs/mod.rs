@@ -1,6 +1,8 @@
 //! The `dfs job` commands, and what workers do with a job's processes and files.
 
+mod clock;
 mod commands;
+mod health;
 mod incremental;
 mod isolation;
 mod local;

@@ -1,0 +1,96 @@
+//! When jobs cannot run, `dfs status` says why, and a job says what it waits for.
+
+use std::fs;
+
+use tests::{Cluster, wait_until};
+
+use super::words;
+
+fn one_node() -> Cluster {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    cluster.put("/in", "a\n");
+    cluster
+}
+
+fn submit(cluster: &Cluster) -> String {
+    cluster.ok(&words("job run wordcount --input /in --output /out --detach")).trim().to_owned()
+}
+
+#[track_caller]
+fn wait_for_status(cluster: &Cluster, text: &str) {
+    wait_until(text, || cluster.ok(&["status"]).contains(text));
+}
+
+#[test]
+fn a_worker_that_cannot_use_its_disk_is_named_until_it_can() {
+    let cluster = one_node();
+    let tasks = cluster.process("mr-worker", "n1").dir.join("tasks");
+    let away = tasks.with_extension("away");
+    fs::rename(&tasks, &away).unwrap();
+    // The worker's next check may make the directory again.
+    wait_until("a file in its place", || {
+        _ = fs::remove_dir_all(&tasks);
+        fs::write(&tasks, "").is_ok()
+    });
+    wait_for_status(&cluster, "The mr-worker on n1 cannot run tasks");
+    assert!(cluster.ok(&["status"]).contains("Not a directory"));
+    cluster.shell("grep -q 'cannot run tasks' $DFS_HOME/local/n1/logs/mr-worker*").ok();
+
+    let job = submit(&cluster);
+    assert!(cluster.ok(&["job", "status", &job]).contains("none can run its tasks"));
+    cluster.process("mr-master", "m1").kill();
+    cluster.up();
+    wait_for_status(&cluster, &format!("{job} is waiting for a worker"));
+
+    fs::remove_file(&tasks).unwrap();
+    cluster.ok(&["job", "wait", &job]);
+    wait_for_status(&cluster, "All is well");
+}
+
+#[test]
+fn a_worker_with_another_clusters_keys_is_named() {
+    let (cluster, other) = (one_node(), one_node());
+    cluster.process("mr-worker", "n1").stop();
+    cluster.process("mr-master", "m1").stop();
+    wait_for_status(&cluster, "No mr-master is active");
+
+    let keys = |cluster: &Cluster| cluster.home().join("local/n1/keys");
+    fs::copy(keys(&other), keys(&cluster)).unwrap();
+    let serve = |role: &str, node: &str| {
+        super::spawn(&mut cluster.command(&[
+            "serve",
+            "--roles",
+            role,
+            "--dir",
+            &format!(".home/local/{node}"),
+        ]))
+    };
+    let servers = [serve("mr-master", "m1"), serve("mr-worker", "n1")];
+    wait_for_status(&cluster, "has not accepted the mr-worker on n1");
+    assert!(cluster.ok(&["status"]).contains("No mr-worker can take tasks"));
+    wait_until("the cause in its log", || {
+        cluster.shell("grep -q 'refuse this worker' $DFS_HOME/local/n1/logs/mr-worker*").code == Some(0)
+    });
+    for mut server in servers {
+        server.kill().unwrap();
+        server.wait().unwrap();
+    }
+}
+
+#[test]
+fn root_in_a_user_namespace_runs_administrators_jobs_and_says_that_it_runs_no_others() {
+    let cluster = Cluster::none();
+    if cluster.shell("unshare -Ur true").code != Some(0) {
+        return eprintln!("skipped: this system allows no user namespaces");
+    }
+    cluster.ok(&words("init --dir .home/local/m1 --listen 127.0.0.1"));
+    cluster.file(".home/local/n1/quern.toml", r#"listen = "127.0.0.1""#);
+    cluster.shell("unshare -Ur dfs up --nodes 1").ok();
+    cluster.put("/in", "a\n");
+    assert_eq!(cluster.ok(&words("job stream -input /in -output - -mapper cat")), "a\t\n");
+    wait_for_status(&cluster, "All is well");
+
+    cluster.ok(&words("admin user add ann"));
+    wait_for_status(&cluster, "Only administrators' jobs can run");
+    cluster.shell("grep -q 'user namespace' $DFS_HOME/local/n1/logs/mr-worker*").ok();
+}
