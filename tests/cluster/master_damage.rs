@@ -1,6 +1,7 @@
 //! Masters whose files are damaged, or are an older copy.
 
 use std::fs;
+use std::net::TcpListener;
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
 
@@ -30,6 +31,12 @@ fn masters(cluster: &Cluster) -> [Process; 3] {
 fn start_only(cluster: &Cluster, master: &Process) -> Child {
     let node = master.dir.parent().unwrap().to_str().unwrap();
     cluster.command(&["serve", "--roles", "dfs-master", "--dir", node]).stderr(Stdio::null()).spawn().unwrap()
+}
+
+/// What every server on the same node has logged.
+fn logs_of(server: &Process) -> String {
+    let files = server.dir.with_file_name("logs").read_dir().unwrap();
+    files.map(|file| String::from_utf8_lossy(&fs::read(file.unwrap().path()).unwrap()).into_owned()).collect()
 }
 
 fn last_segment(master: &Process) -> PathBuf {
@@ -105,10 +112,14 @@ fn a_damaged_master_waits_for_a_leader_then_keeps_its_files_aside_and_rejoins() 
 fn a_master_on_an_older_copy_does_not_help_to_elect_one_that_lags() {
     let cluster = three_masters();
     let ([leader, rolled_back, lagging], copy) = (masters(&cluster), cluster.dir().join("copy"));
-    lagging.kill();
-    rolled_back.pause();
+    rolled_back.kill();
     copy_dir(&rolled_back.dir, &copy);
-    rolled_back.resume();
+    cluster.up();
+    cluster.ok(&["touchz", "/empty"]);
+    await_status(&cluster, "All is well");
+    let [leader, rolled_back, lagging] =
+        [leader, rolled_back, lagging].map(|master| cluster.process("dfs-master", &master.node));
+    lagging.kill();
     cluster.put("/late", " and late");
     leader.kill();
     rolled_back.kill();
@@ -117,6 +128,18 @@ fn a_master_on_an_older_copy_does_not_help_to_elect_one_that_lags() {
     let restarted = [&rolled_back, &lagging].map(|master| start_only(&cluster, master));
     await_status(&cluster, &format!("waits to hear from {};", leader.address));
     assert!(cluster.ok(&["status"]).contains("No dfs-master leads"));
+
+    // The only one that has the file comes back. It can be asked, but cannot reach the others to campaign.
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let settings_file = leader.dir.with_file_name("quern.toml");
+    let mut settings = fs::read_to_string(&settings_file).unwrap();
+    for other in [&rolled_back, &lagging] {
+        settings = settings.replace(&other.address, &silent.local_addr().unwrap().to_string());
+    }
+    fs::write(settings_file, settings).unwrap();
+    let mut cut_off = start_only(&cluster, &leader);
+    wait_until("a vote to be refused", || logs_of(&rolled_back).contains("refusing a vote"));
+    cut_off.kill().and_then(|()| cut_off.wait()).unwrap();
 
     cluster.up();
     check_can_replace_another(&cluster, &rolled_back.node, b"early and late");
@@ -195,6 +218,14 @@ fn a_leader_repairs_from_memory_what_was_damaged_while_it_ran_and_passes_none_of
         await_status(&cluster, "All is well");
         assert!(!leader.dir.join("damaged").exists());
     }
+}
+
+#[test]
+fn what_libraries_say_through_the_log_crate_reaches_the_log() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    cluster.configure("m1", r#"log-level = "debug""#);
+    let server = cluster.process("mr-master", "m1");
+    wait_until("a line from sled", || logs_of(&server).contains(r#""log.target":"sled"#));
 }
 
 #[test]

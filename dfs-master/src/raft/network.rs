@@ -240,6 +240,7 @@ async fn append(group: Group, Append { to, request, acknowledged }: Append) -> R
 async fn vote(group: Group, AskVote { to, request, trial }: AskVote) -> Result<VoteResponse<Types>> {
     let raft = group.addressed(to)?;
     if request.last_log_id < group.must_reach {
+        tracing::warn!(candidate = %request.vote, "refusing a vote, since another master has a longer log");
         return Err(Error::Busy {
             reason: "the candidate may lack entries that this master has lost".to_owned(),
         });

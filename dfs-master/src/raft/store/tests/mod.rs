@@ -1,6 +1,7 @@
 //! The production store under power cuts and damage, against a model of what it should hold.
 
 mod damage;
+mod format;
 mod migration;
 mod power_cuts;
 mod simulated;

@@ -1,7 +1,10 @@
 use fastrand::Rng;
+use openraft::storage::RaftLogStorage;
 
 use super::simulated::{PAGE, SimulatedDisk};
 use super::{DIR, Model, Record, entry, history, log_id, open, written};
+use crate::raft::log::Log;
+use crate::raft::{Failure, Vote, is_damage};
 
 /// Writes `history` until the disk fails, and returns how many commits were acknowledged.
 fn write_until_failure(disk: &SimulatedDisk, history: &[Vec<Record>]) -> usize {
@@ -84,6 +87,19 @@ fn a_batch_takes_one_sync_and_grows_no_file() {
     let (syncs, before) = (disk.syncs(), lengths());
     writer.commit(&[entry(1, 0, 50), entry(1, 1, 50), entry(1, 2, 50)]).unwrap();
     assert_eq!((disk.syncs(), lengths()), (syncs + 1, before));
+}
+
+#[tokio::test]
+async fn a_full_disk_stops_the_log_for_good_and_is_not_called_damage() {
+    let ((disk, id, writer), failure) = (written(&history(0, 1)), Failure::default());
+    let mut log = Log::start(writer, failure.clone()).unwrap();
+    disk.fail_after(Some(0));
+    assert!(log.save_vote(&Vote::new(2, id)).await.is_err());
+    disk.fail_after(None);
+    assert!(log.save_vote(&Vote::new(2, id)).await.is_err());
+    let cause = failure.wait().await;
+    assert!(cause.io_kind() == std::io::ErrorKind::StorageFull && !is_damage(&cause), "{cause}");
+    assert!(cause.to_string().starts_with("/master/wal/0000000001.wal: "), "{cause}");
 }
 
 #[test]

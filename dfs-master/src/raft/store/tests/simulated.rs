@@ -12,6 +12,8 @@ use crate::raft::store::disk::{Disk, DiskFile};
 
 /// Small, so that a short batch spans several.
 pub const PAGE: usize = 64;
+/// What every step fails with, once one has.
+const ENOSPC: i32 = 28;
 
 #[derive(Clone, Default)]
 pub struct SimulatedDisk(Arc<Mutex<State>>);
@@ -39,7 +41,7 @@ struct OpenFile(SimulatedDisk, usize);
 impl State {
     fn step(&mut self) -> io::Result<()> {
         if let Some(left) = &mut self.steps_left {
-            *left = left.checked_sub(1).ok_or_else(|| io::Error::other("the power is off"))?;
+            *left = left.checked_sub(1).ok_or_else(|| io::Error::from_raw_os_error(ENOSPC))?;
         }
         Ok(())
     }

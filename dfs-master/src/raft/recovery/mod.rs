@@ -16,81 +16,31 @@
 //! **A leader that finds damage while it runs** still has the state in memory. It takes a snapshot, drops the log
 //! before that, and starts again.
 
-use std::collections::{BTreeMap, HashMap};
+mod aside;
+mod probe;
+
 use std::convert::Infallible;
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use openraft::RaftMetrics;
 use openraft::async_runtime::WatchReceiver;
-use parking_lot::Mutex;
-use proto::admin::{GetRole, Role};
 use proto::rpc::Listener;
-use proto::{Address, Error, Host, IoContext, NodeName, Result, call, durable};
-use serde::{Deserialize, Serialize};
-use tokio_util::sync::CancellationToken;
+use proto::{Address, Error, Host, Result};
 
-use super::start::AUDIT_DIR;
-use super::store::{self, Disk, MEMBER_FILE, RealDisk, origin};
-use super::{Group, LogId, Member, MemberId, Types, Vote};
+pub use self::aside::KEPT_DAMAGED;
+use self::aside::set_aside;
+pub use self::probe::Probe;
+use self::probe::{Progress, Waiting, probe_others};
+use super::store::{self, origin};
+use super::{Group, LogId, Types};
 
-/// Holds a numbered directory for each time that the files were set aside.
-const DAMAGED_DIR: &str = "damaged";
-/// How many of those are kept.
-pub const KEPT_DAMAGED: usize = 3;
-/// The right to found a file system, and the lock on the directory. Both are made by the command that starts us.
-const FOUNDER_FILE: &str = "founder";
-const LOCK_FILE: &str = "lock";
 /// An operator makes this file to say that a copy is the latest.
 const TRUST_FILE: &str = "trust";
 /// The pause between rounds of asking the other masters.
 const PROBE_PAUSE: Duration = Duration::from_millis(100);
-/// How long a leader tries to reach a majority before it answers a probe as any other member would.
-const CONFIRM_TIMEOUT: Duration = Duration::from_millis(500);
 /// How long to wait for a snapshot before asking for it again.
 const SNAPSHOT_RETRY: Duration = Duration::from_secs(1);
-
-#[derive(Serialize, Deserialize)]
-pub struct Probe;
-call!(Probe => Answer, "/raft/probe", Server, Duration::from_secs(2));
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Answer {
-    node: NodeName,
-    progress: Progress,
-    /// The group, if this master leads it and a majority has just said so.
-    leads: Option<BTreeMap<MemberId, Member>>,
-}
-
-/// How far a master has got, durably.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Progress {
-    pub vote: Option<Vote>,
-    pub last: Option<LogId>,
-}
-
-/// A master that is not taking part, as its routes see it.
-#[derive(Clone)]
-struct Waiting {
-    answer: Answer,
-    problem: Arc<Mutex<String>>,
-}
-
-impl Progress {
-    fn of(log: &store::Reader) -> Self {
-        Self { vote: log.vote(), last: log.last() }
-    }
-
-    fn furthest(self, other: Self) -> Self {
-        Self {
-            vote: if other.vote > self.vote { other.vote } else { self.vote },
-            last: self.last.max(other.last),
-        }
-    }
-}
 
 /// Whether an error from a master's own files means that what was written there cannot be read.
 pub fn is_damage(error: &Error) -> bool {
@@ -166,91 +116,7 @@ pub async fn survey(
     waiting.answer_during(host, listener, wait).await
 }
 
-/// What each other known master answers, if it does.
-async fn probe_others(host: &Host) -> HashMap<Address, Option<Answer>> {
-    let others = host.masters.addresses().into_iter().filter(|address| *address != host.server.address);
-    let probe = async |address| {
-        let answer = host.transport.call(&address, &Probe).await.ok();
-        (address, answer)
-    };
-    let mut answers: HashMap<_, _> = join_all(others.map(probe)).await.into_iter().collect();
-    // The settings may have this master under another address.
-    answers.retain(|_, answer| answer.as_ref().is_none_or(|answer| answer.node != host.server.node));
-    answers
-}
-
-impl Waiting {
-    fn new(host: &Host, progress: Progress) -> Self {
-        let problem = Arc::new(Mutex::new("it is asking the other masters how far they have got".to_owned()));
-        Self { answer: Answer { node: host.server.node.clone(), progress, leads: None }, problem }
-    }
-
-    fn report(&self, problem: String) {
-        let mut reported = self.problem.lock();
-        if *reported != problem {
-            tracing::warn!(problem, "this master is not taking part");
-            *reported = problem;
-        }
-    }
-
-    /// Answers probes and `dfs status`, and nothing else, until `wait` ends.
-    async fn answer_during<T>(
-        &self,
-        host: &Host,
-        listener: Listener,
-        wait: impl Future<Output = Result<T>>,
-    ) -> Result<T> {
-        let routes = host
-            .routes(self.clone())
-            .call(|waiting: Self, _, Probe| async move { Ok(waiting.answer) })
-            .call(|waiting: Self, _, GetRole| async move {
-                Ok(Role { leader: false, joined: false, problem: Some(waiting.problem.lock().clone()) })
-            })
-            .refuse_others(Error::NotLeader { leader: None });
-        let done = CancellationToken::new();
-        let wait = async {
-            let _done = done.clone().drop_guard();
-            wait.await
-        };
-        Ok(tokio::try_join!(biased; wait, listener.serve(routes, &done))?.0)
-    }
-}
-
-/// Moves a master's state into a new directory, and returns that.
-fn set_aside(dir: &Path) -> Result<PathBuf> {
-    let all = dir.join(DAMAGED_DIR);
-    let mut numbers: Vec<u64> = RealDisk.list(&all)?.iter().filter_map(|name| name.parse().ok()).collect();
-    numbers.sort_unstable();
-    let kept = all.join(numbers.last().map_or(1, |last| last + 1).to_string());
-    for number in numbers.iter().rev().skip(KEPT_DAMAGED - 1) {
-        let oldest = all.join(number.to_string());
-        fs::remove_dir_all(&oldest).context(oldest.display())?;
-    }
-    durable::create_dir(&kept)?;
-    let mut names = RealDisk.list(dir)?;
-    names.retain(|name| ![DAMAGED_DIR, AUDIT_DIR, LOCK_FILE, "lost+found"].contains(&name.as_str()));
-    // Without these two, what a power cut leaves behind can neither found a file system nor vote.
-    names.sort_by_key(|name| (name != FOUNDER_FILE, name != MEMBER_FILE));
-    for name in names {
-        fs::rename(dir.join(&name), kept.join(&name)).context(dir.join(&name).display())?;
-        durable::sync_dir(&kept)?;
-        durable::sync_dir(dir)?;
-    }
-    Ok(kept)
-}
-
 impl Group {
-    pub(super) async fn answer_probe(&self) -> Answer {
-        let confirmed = self.raft.is_leader()
-            && matches!(tokio::time::timeout(CONFIRM_TIMEOUT, self.confirm()).await, Ok(Ok(())));
-        let members = || self.members().into_iter().map(|(id, (member, _))| (id, member)).collect();
-        Answer {
-            node: self.host.server.node.clone(),
-            progress: Progress::of(self.log.stored()),
-            leads: confirmed.then(members),
-        }
-    }
-
     /// Finishes recovering from a copy, and returns only if this master must stop.
     pub async fn watch_files(&self) -> Error {
         let checks = async {
@@ -325,28 +191,5 @@ impl Group {
             tracing::warn!(%error, "cannot record that the directory was rolled back");
         }
         Error::damaged(self.host.dir.display(), evidence)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeSet;
-
-    use super::*;
-
-    #[test]
-    fn only_the_latest_damaged_files_are_kept_and_the_audit_log_stays() {
-        let dir = tempfile::tempdir().unwrap();
-        let names = |path: &str| BTreeSet::from_iter(RealDisk.list(&dir.path().join(path)).unwrap());
-        for round in 1..=11 {
-            for name in ["founder", "member", "snapshot", "audit", "lock"] {
-                fs::write(dir.path().join(name), round.to_string()).unwrap();
-            }
-            let kept = set_aside(dir.path()).unwrap();
-            assert_eq!(fs::read_to_string(kept.join("snapshot")).unwrap(), round.to_string());
-        }
-        assert_eq!(names("."), ["audit", "damaged", "lock"].map(String::from).into());
-        assert_eq!(names("damaged"), ["9", "10", "11"].map(String::from).into());
-        assert_eq!(names("damaged/9"), ["founder", "member", "snapshot"].map(String::from).into());
     }
 }
