@@ -29,6 +29,7 @@ struct Inner {
     node: Option<NodeName>,
     rack: Option<String>,
     ttl: Duration,
+    umask: Option<u16>,
     defaults: Arc<OnceCell<Defaults>>,
     session: Mutex<Option<Arc<Session>>>,
     stats: Arc<Lanes<StatOf>>,
@@ -39,8 +40,8 @@ struct Inner {
 impl Inner {
     fn new(master: Leader, claims: Claims) -> Self {
         let (stats, entries) = (Lanes::new(master.clone()), Lanes::new(master.clone()));
-        let (node, rack, defaults, session, data) = Default::default();
-        Self { master, claims, node, rack, ttl: SESSION_TTL, defaults, session, stats, entries, data }
+        let (node, rack, umask, defaults, session, data) = Default::default();
+        Self { master, claims, node, rack, ttl: SESSION_TTL, umask, defaults, session, stats, entries, data }
     }
 }
 
@@ -81,6 +82,12 @@ impl Client {
         Self(Arc::new(Inner { ttl, ..self.fork() }))
     }
 
+    /// A client with a session of its own, whose new files and directories lack the bits of `umask` unless they are
+    /// given a mode. The default is 0o022.
+    pub fn with_umask(&self, umask: u16) -> Self {
+        Self(Arc::new(Inner { umask: Some(umask), ..self.fork() }))
+    }
+
     /// A client with a session of its own, which reads and writes on `node` where it can.
     pub fn on_node(&self, node: NodeName) -> Self {
         Self(Arc::new(Inner { node: Some(node), ..self.fork() }))
@@ -101,9 +108,9 @@ impl Client {
     }
 
     fn fork_as(&self, master: Leader, claims: Claims) -> Inner {
-        let Inner { node, rack, ttl, defaults, .. } = &*self.0;
+        let Inner { node, rack, ttl, umask, defaults, .. } = &*self.0;
         let (node, rack, defaults) = (node.clone(), rack.clone(), defaults.clone());
-        Inner { node, rack, ttl: *ttl, defaults, ..Inner::new(master, claims) }
+        Inner { node, rack, ttl: *ttl, umask: *umask, defaults, ..Inner::new(master, claims) }
     }
 
     /// The leading dfs-master, for calls that have no method here.
@@ -143,7 +150,7 @@ impl Client {
 
     /// Where relative paths start.
     pub fn home(&self) -> Result<DfsPath> {
-        format!("/user/{}", self.claims().user).parse()
+        DfsPath::home_of(&self.claims().user)
     }
 
     /// The cluster's settings, asked for once.
@@ -173,11 +180,10 @@ impl Client {
     /// They are durable when this returns. If they are refused, the chunks written for their new files are freed.
     pub async fn batch(&self, fence: Option<LeaseId>, changes: Vec<Change>) -> Result<Vec<Outcome>> {
         let (session, chunks) = (self.session().await?, written_chunks(&changes));
-        let outcomes = session.batch(fence, changes).await;
-        if outcomes.is_err() {
-            self.abandon(chunks);
-        }
-        outcomes
+        let umask = self.0.umask.map(|umask| Change::Umask(Some(umask)));
+        let added = usize::from(umask.is_some());
+        let outcomes = session.batch(fence, umask.into_iter().chain(changes).collect()).await;
+        Ok(outcomes.inspect_err(|_| self.abandon(chunks))?.into_iter().skip(added).collect())
     }
 
     /// Frees, in the background, those of `chunks` that no file has taken. The session may last for months.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use proto::master::{Batch, CloseSession, Defaults, KeepAlive, MAX_CHANGES, OpenSession};
+use proto::master::{Batch, CloseSession, Defaults, KeepAlive, OpenSession, check_batch_size};
 use proto::namespace::{Change, Outcome};
 use proto::rpc::Leader;
 use proto::{Error, LeaseId, Result, SessionId};
@@ -66,9 +66,7 @@ impl Session {
 
     /// Applies all of `changes` or none, exactly once, and only while `fence` is a current lease.
     pub async fn batch(&self, fence: Option<LeaseId>, changes: Vec<Change>) -> Result<Vec<Outcome>> {
-        if changes.len() > MAX_CHANGES {
-            return Err(Error::over_limit(format!("a batch of {} changes", changes.len()), MAX_CHANGES));
-        }
+        check_batch_size(&changes)?;
         let (pending, oldest_pending) = Pending::begin(&self.sequences);
         let batch = Batch { session: self.id, sequence: pending.sequence, oldest_pending, fence, changes };
         let outcomes = self.master.call(&batch).await;

@@ -158,11 +158,19 @@ fn describe_change(change: &Change) -> Option<Description<'_>> {
         Change::Set { path, properties } => ("set", path, serde_json::to_string(properties).ok()),
         Change::SetAttribute { path, name, .. } => ("set-attribute", path, Some(name.clone())),
         Change::SetQuota { path, quota } => ("set-quota", path, serde_json::to_string(quota).ok()),
-        Change::Restore { path } => ("restore", path, None),
+        Change::Restore { path } | Change::RestoreOver { path } => ("restore", path, None),
         Change::Acquire { file: FileRef::Path(path), .. } => ("append", path, None),
         Change::MakeScratchDir { path } => return Some(("mkdir", path.as_str(), None)),
         Change::EmptyTrash => return Some(("empty-trash", "/", None)),
+        Change::EmptyTrashOf { user } => {
+            return Some(("empty-trash", "/", Some(user.as_deref().unwrap_or("every user").to_owned())));
+        }
         Change::Acquire { .. }
+        | Change::Reserve { .. }
+        | Change::MakeRoom { .. }
+        | Change::Charge { .. }
+        | Change::MarkExpendable { .. }
+        | Change::Umask(_)
         | Change::Allocate { .. }
         | Change::Abandon { .. }
         | Change::ActAs(_)

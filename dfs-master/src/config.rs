@@ -19,6 +19,8 @@ pub struct Config {
     /// How long a chunkserver may be away before its chunks are copied again.
     pub repair_after: Duration,
     pub trash_lifetime: Duration,
+    /// Bytes that the metadata may grow to. Past it, nothing new is created.
+    pub metadata_memory: u64,
     /// Authorities that `hdfs://NAME/…` may use for this cluster.
     pub names: Vec<String>,
     /// Creates a file system if the directory holds none. Without it, a master with an empty directory
@@ -35,6 +37,7 @@ impl Default for Config {
             replication: 3,
             repair_after: Duration::from_secs(10 * 60),
             trash_lifetime: Duration::from_secs(24 * 60 * 60),
+            metadata_memory: u64::MAX,
             names: Vec::new(),
             found: false,
             addresses: BTreeMap::new(),

@@ -5,12 +5,18 @@ mod schema;
 
 use openraft::type_config::alias::{EntryOf, LogIdOf, StoredMembershipOf, VoteOf};
 
-use crate::fs::{FileSystem, Proposal};
+use crate::fs::{FileSystem, Proposal, v2};
 use crate::raft::Types;
 
 #[test]
+fn version_3_keeps_its_layout() {
+    schema::check::<FileSystem>("snapshot-v3");
+    schema::check::<Proposal>("log-proposal-v3");
+}
+
+#[test]
 fn version_2_keeps_its_layout() {
-    schema::check::<FileSystem>("snapshot-v2");
+    schema::check::<v2::Tables>("snapshot-v2");
     schema::check::<(Option<LogIdOf<Types>>, StoredMembershipOf<Types>)>("snapshot-head-v2");
     schema::check::<Proposal>("log-proposal-v2");
     schema::check::<EntryOf<Types>>("log-entry-v2");

@@ -57,7 +57,9 @@ pub enum Error {
     Refused { address: Address, path: String, reason: String },
 
     // Stored bytes.
-    #[error("the cluster is full; remove files or add disks")]
+    #[error(
+        "the cluster is full; remove files, add disks, or have an administrator run `dfs trash empty --all`"
+    )]
     ClusterFull,
     #[error("a write needs {needed} chunkservers and {available} can take it; check `dfs status`")]
     TooFewServers { needed: u8, available: u8 },
@@ -101,6 +103,15 @@ pub enum Error {
     Io { what: String, cause: String, os_code: Option<i32> },
     #[error("{what} is damaged: {reason}")]
     Damaged { what: String, reason: String },
+
+    // Errors are stored by position, so new ones go here.
+    #[error("{0}")]
+    OverQuota(Box<crate::namespace::OverQuota>),
+    #[error(
+        "the masters' memory is full: the metadata may take {limit} bytes; remove files and empty the trash, \
+         or raise `metadata-memory` on the masters"
+    )]
+    MetadataFull { limit: u64 },
 }
 
 /// What is wrong with a path, in the words of `hadoop fs`.
@@ -171,6 +182,7 @@ impl Error {
     pub fn path_fault(&self) -> Option<PathFault> {
         match self {
             Self::Path { fault, .. } => Some(*fault),
+            Self::OverQuota(_) => Some(PathFault::QuotaExceeded),
             _ => None,
         }
     }
@@ -197,6 +209,7 @@ impl Error {
             Self::Path { fault: PathFault::NotFound, .. } => io::ErrorKind::NotFound,
             Self::Path { fault: PathFault::Exists, .. } => io::ErrorKind::AlreadyExists,
             Self::Path { fault: PathFault::PermissionDenied, .. } => io::ErrorKind::PermissionDenied,
+            Self::OverQuota(_) => io::ErrorKind::QuotaExceeded,
             Self::ClusterFull => io::ErrorKind::StorageFull,
             Self::TimedOut { .. } => io::ErrorKind::TimedOut,
             _ => io::ErrorKind::Other,

@@ -10,7 +10,7 @@ use crate::auth::Grant;
 use crate::chunk::{Extent, Located};
 use crate::namespace::{Attributes, Change, Entry, Outcome, Status, Summary};
 use crate::units::Millis;
-use crate::{Address, ChunkId, DfsPath, FileId, LeaseId, NodeName, Result, Server, SessionId, call};
+use crate::{Address, ChunkId, DfsPath, Error, FileId, LeaseId, NodeName, Result, Server, SessionId, call};
 
 /// Changes in one batch. Bounds how long a batch holds up other requests.
 pub const MAX_CHANGES: usize = 10_000;
@@ -92,6 +92,15 @@ pub struct Batch {
 }
 call!(Batch => Vec<Outcome>, "/fs/batch", User);
 
+/// The umask that a client puts first does not count.
+pub fn check_batch_size(changes: &[Change]) -> Result<()> {
+    let count = changes.len() - usize::from(matches!(changes.first(), Some(Change::Umask(_))));
+    if count > MAX_CHANGES {
+        return Err(Error::over_limit(format!("a batch of {count} changes"), MAX_CHANGES));
+    }
+    Ok(())
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Stat(pub Vec<DfsPath>);
 call!(Stat => Vec<Result<Status>>, "/fs/stat", User);
@@ -145,6 +154,18 @@ pub struct CheckAccess {
     pub bits: u8,
 }
 call!(CheckAccess => (), "/fs/access", User);
+
+/// Succeeds if the caller could now publish a directory at `path`, as far as rights, snapshots and quotas go.
+/// The reply is the entry at `path`, or else the nearest directory above it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CheckOutput {
+    pub path: DfsPath,
+    /// Whether it may replace a tree.
+    pub replace: bool,
+    /// The fewest entries that it will have, itself included.
+    pub names: u64,
+}
+call!(CheckOutput => Status, "/fs/check-output", User);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct GetSpace;

@@ -25,6 +25,10 @@ impl DfsPath {
         Self("/".to_owned())
     }
 
+    pub fn home_of(user: &str) -> Result<Self> {
+        format!("/user/{user}").parse()
+    }
+
     /// Resolves `path` against this one, as a shell would against its working directory.
     pub fn join(&self, path: &str) -> Result<Self> {
         let base = if path.starts_with('/') || self.is_root() { "" } else { self.as_str() };

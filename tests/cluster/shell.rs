@@ -103,6 +103,7 @@ rmdir: `/a': Directory is not empty
 $ dfs rm -rf /a /gone; dfs rm -r -skipTrash /c; dfs trash list | grep -o '/.*'
 Deleted /a
 Deleted /c
+/c/a/2
 /a
 $ dfs trash restore /a; dfs cat /a/1
 onet

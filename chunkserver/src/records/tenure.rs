@@ -7,7 +7,7 @@ use std::time::Duration;
 use proto::chunk::{MAX_SEGMENT, Writable};
 use proto::frame::{self, Frame};
 use proto::master::{self, CloseSession, OpenSession};
-use proto::namespace::{Change, FileRef, Lease, Outcome};
+use proto::namespace::{Change, Destination, FileRef, Lease, Outcome};
 use proto::rpc::Leader;
 use proto::{Error, FileId, NodeName, Result, SessionId, chain};
 
@@ -24,6 +24,8 @@ pub struct Tenure {
     /// Kept current: its length and its tail move on with each commit.
     lease: Lease,
     counts: Counts,
+    /// Until the master says that no quota applies, room is reserved for each group.
+    limited: bool,
 }
 
 struct Session {
@@ -66,6 +68,7 @@ impl Tenure {
             chunk_size: defaults.chunk_size,
             lease: *lease,
             counts,
+            limited: true,
         })
     }
 
@@ -99,6 +102,11 @@ impl Tenure {
             None => self.allocate(avoid).await?,
         };
         let end = tail.offset + group.length;
+        if self.limited {
+            let destination = Destination::Lease(self.lease.id);
+            let reserve = Change::Reserve { destination, chunk: tail.chunk, length: end as u32 };
+            self.limited = self.session.change(reserve).await? != Some(Outcome::Room { limited: false });
+        }
         let body = frame::body(Frame::split(tail.offset, group.parts));
         chain::write(self.session.master.transport(), &tail.chain, tail.permit(), tail.offset..end, body)
             .await?;

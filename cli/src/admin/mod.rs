@@ -2,16 +2,15 @@
 
 pub mod fsck;
 mod metadata;
+mod quota;
 mod servers;
 mod users;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use client::Storage;
 use proto::admin::{AcceptMetadata, Mode, RemoveMaster};
-use proto::namespace::{Change, Quota};
-use proto::{NodeName, Result, units};
+use proto::{NodeName, Result};
 
 use crate::cluster::DirArg;
 use crate::connect::Cluster;
@@ -44,15 +43,16 @@ pub enum Command {
         #[arg(long)]
         wait: bool,
     },
-    /// Set a directory's quota; a limit that is left out is removed
+    /// Set a directory's quota; a limit that is left out stays as it is
+    #[command(group(clap::ArgGroup::new("limits").required(true).multiple(true)))]
     Quota {
         path: String,
-        /// Files and directories, itself included
-        #[arg(long)]
-        names: Option<u64>,
-        /// Bytes, counting every replica
-        #[arg(long, value_parser = units::parse_size)]
-        space: Option<u64>,
+        /// Files and directories, itself included; or `none`
+        #[arg(long, group = "limits", value_parser = quota::parse_names)]
+        names: Option<quota::Limit>,
+        /// Bytes, counting every replica; or `none`
+        #[arg(long, group = "limits", value_parser = quota::parse_space)]
+        space: Option<quota::Limit>,
     },
     /// Save the metadata to a local file
     Backup { file: PathBuf },
@@ -83,10 +83,7 @@ pub async fn run(command: Command, cluster: &Cluster) -> Result<ExitCode> {
         Command::Remove { node } => servers::remove(&client, node).await?,
         Command::RemoveMaster { node } => master.call(&RemoveMaster(node)).await?,
         Command::Rebalance { wait } => servers::rebalance(master, wait).await?,
-        Command::Quota { path, names, space } => {
-            let quota = Quota { names, bytes: space };
-            client.apply(Change::SetQuota { path: client.resolve(&path).await?, quota }).await?;
-        }
+        Command::Quota { path, names, space } => quota::set(&client, &path, names, space).await?,
         Command::Backup { file } => metadata::backup(master, &file).await?,
         Command::AcceptMetadata => master.call(&AcceptMetadata).await?,
         Command::User(command) => users::run(master, command).await?,

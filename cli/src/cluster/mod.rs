@@ -8,6 +8,7 @@ mod bulletins;
 mod init;
 mod local;
 mod logging;
+mod memory;
 mod node;
 mod process;
 mod roles;

@@ -3,6 +3,7 @@
 use proto::rpc::Listener;
 use proto::{Host, Result};
 
+use super::memory;
 use super::node::NodeDir;
 use super::roles::Role;
 use super::settings::Settings;
@@ -50,6 +51,8 @@ fn dfs_master_config(settings: &Settings, dir: &NodeDir) -> dfs_master::Config {
         replication: settings.replication.unwrap_or(defaults.replication),
         repair_after: settings.repair_after.as_ref().map_or(defaults.repair_after, |span| span.value),
         trash_lifetime: settings.trash_lifetime.as_ref().map_or(defaults.trash_lifetime, |span| span.value),
+        // The other half is for a batch's undo records, and for pages that change while a snapshot is written.
+        metadata_memory: settings.metadata_memory.as_ref().map_or(memory::available() / 2, |size| size.value),
         names: settings.names.clone().unwrap_or_default(),
         found: dir.is_founder(),
         addresses: settings.master_addresses.clone().unwrap_or_default(),

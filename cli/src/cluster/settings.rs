@@ -97,6 +97,9 @@ pub struct Settings {
     /// How long removed files can be restored [default: 1d]
     #[arg(long, env = "DFS_TRASH_LIFETIME", help_heading = "dfs-master")]
     pub trash_lifetime: Option<Span>,
+    /// What the metadata may grow to [default: half of the master's memory]
+    #[arg(long, env = "DFS_METADATA_MEMORY", help_heading = "dfs-master")]
+    pub metadata_memory: Option<Size>,
     /// The names that hdfs://NAME/… may use for this cluster
     #[arg(long, env = "DFS_NAMES", value_delimiter = ',', help_heading = "dfs-master")]
     pub names: Option<Vec<String>>,

@@ -53,7 +53,8 @@ const EVERYDAY: &[Command] = commands! {
     "concat" "TARGET SRC..." "Move files onto the end of another, copying no data" => change::concat;
     "truncate" "[-w] LENGTH PATH..." "Shorten files" => change::truncate;
     "rm" RM "Move files or trees to the trash" => remove::rm;
-    "trash" "[--json] list|restore|empty [PATH...]" "List, restore or drop what was removed" => remove::trash;
+    "trash" "[--json] [-f] [--all] [--user NAME] list|restore|empty [PATH...]"
+        "List, restore or drop what was removed or replaced" => remove::trash;
     "setrep" "[-R] [-w] REPLICAS PATH..." "Set how many copies are kept; with -w, wait for them" => change::setrep;
     "chmod" "[-R] MODE PATH..." "Change permissions" => change::chmod;
     "chown" "[-R] OWNER:GROUP PATH..." "Change the owner, the group or both" => change::chown;

@@ -60,13 +60,28 @@ pub async fn expunge(shell: &Shell<'_>, args: &Args) -> Done {
 }
 
 pub async fn trash(shell: &Shell<'_>, args: &Args) -> Done {
-    match (args.operands[0].as_str(), &args.operands[1..]) {
+    let action = args.operands[0].as_str();
+    for (flag, only_with) in [("-f", "restore"), ("--all", "empty"), ("--user", "empty")] {
+        if args.has(flag) && action != only_with {
+            return Err(Stop::Usage(format!("{flag} goes with `{only_with}'")));
+        }
+    }
+    match (action, &args.operands[1..]) {
         ("list", []) => list_trash(shell, args).await,
-        ("empty", []) => Ok(shell.client()?.apply(Change::EmptyTrash).await?),
+        ("empty", []) => {
+            let empty = match (args.value("--user").map(str::to_owned), args.has("--all")) {
+                (None, false) => Change::EmptyTrash,
+                (Some(_), true) => return Err(Stop::Usage("expected --user or --all, and not both".into())),
+                (user, _) => Change::EmptyTrashOf { user },
+            };
+            Ok(shell.client()?.apply(empty).await?)
+        }
         ("restore", operands @ [_, ..]) => {
             for operand in operands {
                 let (origin, path) = shell.place(operand).await?;
-                shell.check(&origin, origin.apply(Change::Restore { path }).await)?;
+                let restore =
+                    if args.has("-f") { Change::RestoreOver { path } } else { Change::Restore { path } };
+                shell.check(&origin, origin.apply(restore).await)?;
             }
             Ok(())
         }

@@ -60,9 +60,9 @@ pub async fn count(shell: &Shell<'_>, args: &Args) -> Done {
         Some(quota) => [size(quota, human), size(i128::from(quota) - i128::from(used), human)],
         None => ["none", "inf"].map(str::to_owned),
     };
-    for (item, Summary { directories, files, bytes, bytes_with_replicas, quota }) in summaries {
+    for (item, Summary { directories, files, bytes, bytes_with_replicas, charged, quota }) in summaries {
         let ([a, b], [c, d]) =
-            (limit(quota.names, directories + files), limit(quota.bytes, bytes_with_replicas));
+            (limit(quota.names, directories + files), limit(quota.bytes, bytes_with_replicas + charged));
         print([a, b, c, d], [directories, files, bytes].map(|total| size(total, human)), item.to_string())?;
     }
     Ok(())

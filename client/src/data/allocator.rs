@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use proto::chunk::Writable;
-use proto::namespace::{Change, Outcome};
+use proto::namespace::{Change, Destination, Outcome};
 use proto::{Error, NodeName, Result, SessionId};
 use tokio::sync::Mutex;
 
@@ -25,6 +25,9 @@ pub struct Stash(Mutex<BTreeMap<u8, Shelf>>);
 struct Shelf {
     session: SessionId,
     chunks: Vec<Writable>,
+    /// As the master said of the destination for which the shelf was filled. A client's small files seldom lie under
+    /// different quotas, and each is checked against its own when it is published.
+    limited: bool,
     refill: u32,
     expires: Instant,
 }
@@ -33,26 +36,34 @@ struct Shelf {
 pub struct Request<'a> {
     pub client: &'a Client,
     pub session: &'a Session,
+    pub destination: &'a Destination,
     pub replication: u8,
     pub avoid: Vec<NodeName>,
 }
 
+pub struct NewChunk {
+    pub target: Writable,
+    /// Whether a quota applies, so that room must be reserved for its bytes.
+    pub limited: bool,
+}
+
 impl Request<'_> {
     /// A chunk placed just now.
-    pub async fn fresh(self) -> Result<Writable> {
-        self.allocate(1, Vec::new()).await?.pop().ok_or_else(no_chunks)
+    pub async fn fresh(self) -> Result<NewChunk> {
+        let (mut chunks, limited) = self.allocate(1, Vec::new()).await?;
+        Ok(NewChunk { target: chunks.pop().ok_or_else(no_chunks)?, limited })
     }
 
-    pub async fn stashed(self) -> Result<Writable> {
+    pub async fn stashed(self) -> Result<NewChunk> {
         let mut shelves = self.client.data().stash.0.lock().await;
         let shelf = shelves.remove(&self.replication).filter(|shelf| shelf.session == self.session.id());
         let mut shelf = match shelf {
             Some(shelf) if self.can_use(&shelf) => shelf,
             old => self.refill(old).await?,
         };
-        let chunk = shelf.chunks.pop().ok_or_else(no_chunks);
+        let chunk = shelf.chunks.pop().map(|target| NewChunk { target, limited: shelf.limited });
         shelves.insert(self.replication, shelf);
-        chunk
+        chunk.ok_or_else(no_chunks)
     }
 
     fn can_use(&self, shelf: &Shelf) -> bool {
@@ -63,21 +74,26 @@ impl Request<'_> {
     async fn refill(&self, old: Option<Shelf>) -> Result<Shelf> {
         let (last_refill, unused) = old.map_or((0, Vec::new()), |shelf| (shelf.refill, shelf.chunks));
         let refill = ((last_refill - unused.len() as u32) * GROWTH).clamp(1, MAX_REFILL);
-        let mut chunks = self.allocate(refill, unused).await?;
+        let (mut chunks, limited) = self.allocate(refill, unused).await?;
         chunks.reverse();
         let is_short = |chunk: &Writable| chunk.chain.len() < self.replication.into();
         let life = if chunks.iter().any(is_short) { SHORT_CHAIN_LIFE } else { SHELF_LIFE };
-        Ok(Shelf { session: self.session.id(), chunks, refill, expires: Instant::now() + life })
+        Ok(Shelf { session: self.session.id(), chunks, limited, refill, expires: Instant::now() + life })
     }
 
-    async fn allocate(&self, count: u32, unused: Vec<Writable>) -> Result<Vec<Writable>> {
+    async fn allocate(&self, count: u32, unused: Vec<Writable>) -> Result<(Vec<Writable>, bool)> {
         let (replication, near, avoid) = (self.replication, self.client.node().cloned(), self.avoid.clone());
         let changes = vec![
             Change::Abandon { chunks: unused.iter().map(|unused| unused.chunk).collect() },
             Change::Allocate { count, replication, near, avoid },
+            Change::MakeRoom { destination: self.destination.clone(), bytes: 0 },
         ];
-        match self.session.batch(None, changes).await?.pop() {
-            Some(Outcome::Allocated(chunks)) if chunks.len() <= count as usize => Ok(chunks),
+        match <[Outcome; 3]>::try_from(self.session.batch(None, changes).await?) {
+            Ok([_, Outcome::Allocated(chunks), Outcome::Room { limited }])
+                if chunks.len() <= count as usize =>
+            {
+                Ok((chunks, limited))
+            }
             _ => Err(no_chunks()),
         }
     }

@@ -5,6 +5,7 @@
 //! written again, and the rest is resent into a new chunk on other servers. No chain is ever mended.
 //!
 //! Under a lease, each answered segment is committed at once. Otherwise the caller publishes them all at the end.
+//! Under a quota, room for each segment is reserved before it leaves.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -14,12 +15,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use proto::chunk::{MAX_SEGMENT, SMALL_CHUNK, Writable, Written};
 use proto::frame::{self, Frame, Queue};
-use proto::namespace::{Change, Lease};
+use proto::namespace::{Change, Destination, Lease, Outcome};
 use proto::{ChunkId, Error, IoContext, LeaseId, Result, chain};
 use tokio::runtime::Handle;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::allocator::Request;
+use super::allocator::{NewChunk, Request};
 use super::retry::Retry;
 use super::small;
 use crate::{Client, Session};
@@ -32,6 +33,9 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub struct Pipeline {
     client: Client,
     session: Arc<Session>,
+    destination: Destination,
+    /// Whether a quota on space may apply to the destination.
+    limited: bool,
     replication: u8,
     chunk_size: u64,
     unsent: Queue,
@@ -56,7 +60,7 @@ struct Segment {
 }
 
 impl Pipeline {
-    pub async fn new(client: Client, replication: Option<u8>) -> Result<Self> {
+    pub async fn new(client: Client, destination: Destination, replication: Option<u8>) -> Result<Self> {
         let session = client.session().await?;
         let defaults = client.defaults().await?;
         Ok(Self {
@@ -64,6 +68,8 @@ impl Pipeline {
             chunk_size: defaults.chunk_size,
             client,
             session,
+            destination,
+            limited: false,
             unsent: Queue::default(),
             in_flight: VecDeque::new(),
             open: None,
@@ -81,7 +87,8 @@ impl Pipeline {
     }
 
     /// Makes this the writer of a file that its session has leased.
-    pub fn hold(&mut self, lease: Lease) {
+    pub fn hold(&mut self, lease: Lease, limited: bool) {
+        (self.destination, self.limited) = (Destination::Lease(lease.id), limited);
         self.lease = Some((lease.id, lease.status.length));
         self.replication = lease.status.replication;
         let tail = lease.tail.filter(|tail| tail.offset < self.chunk_size);
@@ -123,6 +130,11 @@ impl Pipeline {
             None => (Arc::new(self.allocate(length).await?), 0),
         };
         let range = offset..offset + length;
+        match self.reserve(target.chunk, range.end).await {
+            // The caller comes back, and with no chunk open gets a new one.
+            Err(Error::ChunkSealed(_)) => return Ok(()),
+            reserved => reserved?,
+        }
         self.open = (range.end < self.chunk_size).then(|| (target.clone(), range.end));
         let parts = self.unsent.take(length as usize);
         let sending = write(self.client.clone(), target.clone(), range.clone(), parts.clone());
@@ -131,18 +143,30 @@ impl Pipeline {
         Ok(())
     }
 
+    async fn reserve(&mut self, chunk: ChunkId, length: u64) -> Result<()> {
+        if self.limited {
+            let reserve =
+                Change::Reserve { destination: self.destination.clone(), chunk, length: length as u32 };
+            self.limited =
+                self.session.batch(None, vec![reserve]).await? != [Outcome::Room { limited: false }];
+        }
+        Ok(())
+    }
+
     async fn allocate(&mut self, first_segment: u64) -> Result<Writable> {
         loop {
             let (client, failed) = (&self.client, &self.client.data().failed);
             let avoid = failed.list();
             let may_improve = !avoid.is_empty() || self.retry.has_begun();
-            let request = Request { client, session: &self.session, replication: self.replication, avoid };
+            let (session, destination) = (&self.session, &self.destination);
+            let request = Request { client, session, destination, replication: self.replication, avoid };
             let outcome =
                 if first_segment <= SMALL_CHUNK { request.stashed().await } else { request.fresh().await };
             match outcome {
-                Ok(chunk) => {
-                    self.unclaimed.push(chunk.chunk);
-                    return Ok(chunk);
+                Ok(NewChunk { target, limited }) => {
+                    self.unclaimed.push(target.chunk);
+                    self.limited |= limited;
+                    return Ok(target);
                 }
                 // Even after a full disk: once the master hears of that, it gives up trash or refuses us itself.
                 Err(Error::TooFewServers { .. }) if may_improve && self.retry.again(PATIENCE).await => {

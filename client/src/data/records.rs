@@ -13,7 +13,7 @@ use proto::chain::{PATIENCE as HOLDER_PATIENCE, watch};
 use proto::chunk::{AppendRecords, MAX_SEGMENT, ReleaseRecords};
 use proto::frame::{self, Frame, MAX_FRAME};
 use proto::master::{OpenRecords, RecordHolder};
-use proto::namespace::Producer;
+use proto::namespace::{Change, Destination, Producer};
 use proto::{DfsPath, Error, PathFault, Result};
 
 use super::retry::Retry;
@@ -101,6 +101,20 @@ impl RecordAppender {
         Ok(())
     }
 
+    /// The holder writes as a server, and only this user may give up this user's trash.
+    async fn make_room(&self, refusal: &Error) -> Result<()> {
+        let change = match refusal {
+            Error::OverQuota(quota) => {
+                Change::MakeRoom { destination: Destination::Path(self.path.clone()), bytes: quota.needed }
+            }
+            _ => {
+                let replication = self.client.stat(&self.path).await?.replication;
+                Change::Allocate { count: 0, replication, near: None, avoid: Vec::new() }
+            }
+        };
+        self.client.apply(change).await
+    }
+
     async fn deliver(&mut self, bytes: Bytes, count: u64) -> Result<()> {
         let (length, frames) = (bytes.len() as u64, Frame::split(0, [bytes]));
         let mut retry = Retry::default();
@@ -114,6 +128,10 @@ impl RecordAppender {
             let transport = self.client.transport();
             let upload = transport.upload(&holder.address, &request, frame::body(frames.clone()));
             let Err(error) = watch(transport, holder, HOLDER_PATIENCE, upload).await else { return Ok(()) };
+            if matches!(error, Error::OverQuota(_) | Error::ClusterFull) && retry.again(PATIENCE).await {
+                self.make_room(&error).await?;
+                continue;
+            }
             if !(error.is_transient() || error == Error::BadGrant) || !retry.again(PATIENCE).await {
                 return Err(error);
             }

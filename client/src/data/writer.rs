@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use proto::chunk::Written;
 use proto::frame::MAX_FRAME;
-use proto::namespace::{Change, Content, Existing, FileRef, Outcome, Properties};
+use proto::namespace::{Change, Content, Destination, Existing, FileRef, Outcome, Properties};
 use proto::{Buffer, DfsPath, Error, Result};
 use tokio::io::AsyncWrite;
 
@@ -26,6 +26,7 @@ const WORTH_SHARING: usize = 32 << 10;
 /// some first part that includes all that was flushed. After an error, every call fails with that error.
 pub struct FileWriter {
     client: Client,
+    destination: Destination,
     replication: Option<u8>,
     state: State,
     /// Pieces that the pipeline has not yet seen, and then the buffer that is being filled.
@@ -46,26 +47,39 @@ enum State {
 impl Client {
     /// A writer of bytes that belong to no file yet. End with [`FileWriter::publish`]; or, to publish many files in
     /// one batch, with [`FileWriter::finish`] and a `Change::Create` in this client's session.
+    ///
+    /// Until they are published, the bytes count against the quota of the caller's home.
     pub fn writer(&self, replication: Option<u8>) -> FileWriter {
-        FileWriter::new(self.clone(), replication, State::Unused)
+        FileWriter::new(self.clone(), Destination::Unknown, replication, State::Unused)
+    }
+
+    /// As [`Client::writer`], for a file that is to be published at `path`. Its bytes count against the quotas there.
+    pub fn writer_for(&self, path: &DfsPath, replication: Option<u8>) -> FileWriter {
+        FileWriter::new(self.clone(), Destination::Path(path.clone()), replication, State::Unused)
     }
 
     /// Takes the lease on a file, to add to its end. Readers see what has been flushed.
     pub async fn append(&self, path: &DfsPath) -> Result<FileWriter> {
-        let mut pipeline = Box::new(Pipeline::new(self.clone(), None).await?);
-        let acquire = Change::Acquire { file: FileRef::Path(path.clone()), steal: false };
-        let Some(Outcome::Leased(lease)) = pipeline.session().batch(None, vec![acquire]).await?.pop() else {
+        let destination = Destination::Path(path.clone());
+        let mut pipeline = Box::new(Pipeline::new(self.clone(), destination.clone(), None).await?);
+        let changes = vec![
+            Change::Acquire { file: FileRef::Path(path.clone()), steal: false },
+            Change::MakeRoom { destination: destination.clone(), bytes: 0 },
+        ];
+        let outcomes = <[Outcome; 2]>::try_from(pipeline.session().batch(None, changes).await?);
+        let Ok([Outcome::Leased(lease), Outcome::Room { limited }]) = outcomes else {
             return Err(Error::LeaseLost);
         };
-        pipeline.hold(*lease);
-        Ok(FileWriter::new(self.clone(), None, State::Idle(pipeline)))
+        pipeline.hold(*lease, limited);
+        Ok(FileWriter::new(self.clone(), destination, None, State::Idle(pipeline)))
     }
 }
 
 impl FileWriter {
-    fn new(client: Client, replication: Option<u8>, state: State) -> Self {
+    fn new(client: Client, destination: Destination, replication: Option<u8>, state: State) -> Self {
         Self {
             client,
+            destination,
             replication,
             state,
             pending: Vec::new(),
@@ -165,13 +179,13 @@ impl FileWriter {
             self.close_buffer();
             self.handed_over = self.length;
             self.flushed = if flush { self.length } else { self.flushed };
-            let (client, replication, parts) =
-                (self.client.clone(), self.replication, mem::take(&mut self.pending));
+            let (client, destination) = (self.client.clone(), self.destination.clone());
+            let (replication, parts) = (self.replication, mem::take(&mut self.pending));
             let state = mem::replace(&mut self.state, State::Unused);
             self.state = State::Busy(Box::pin(async move {
                 let mut pipeline = match state {
                     State::Idle(pipeline) => pipeline,
-                    _ => Box::new(Pipeline::new(client, replication).await?),
+                    _ => Box::new(Pipeline::new(client, destination, replication).await?),
                 };
                 pipeline.send(parts, flush).await.map(|()| pipeline)
             }));

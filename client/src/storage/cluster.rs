@@ -100,7 +100,7 @@ impl Storage for Client {
 
 impl Client {
     fn sink(&self, path: &DfsPath, replication: Option<u8>, parents: bool) -> Box<dyn FileSink> {
-        let writer = self.writer(replication);
+        let writer = self.writer_for(path, replication);
         Box::new(ClusterSink { client: self.clone(), path: path.clone(), replication, parents, writer })
     }
 

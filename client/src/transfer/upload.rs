@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use futures_util::TryStreamExt;
 use parking_lot::Mutex;
-use proto::chunk::Written;
+use proto::chunk::{SMALL_CHUNK, Written};
 use proto::master::MAX_CHANGES;
-use proto::namespace::{Change, Content, Existing, Properties};
+use proto::namespace::{Change, Content, Destination, Existing, Properties};
 use proto::{DfsPath, Result};
 
 use super::{Options, Step, run_all, unless_interrupted};
@@ -23,12 +23,14 @@ pub async fn upload(
     steps: Vec<Step>,
     options: &Options,
 ) -> Result<()> {
+    make_room(client, &steps, options).await?;
     let stored = Arc::new(Mutex::new(Vec::new()));
     let jobs = steps.iter().filter(|step| !step.source.status.is_dir()).map(|step| {
         let (bytes, client, options, stored) =
             (from.read_all(step.source.clone().into()), client.clone(), options.clone(), stored.clone());
+        let target = step.target.clone();
         (step.source.status.length, async move {
-            let written = store(&client, bytes, &options).await?;
+            let written = store(&client, bytes, &target, &options).await?;
             stored.lock().extend(written.iter().map(|written| written.chunk));
             Ok(written.into_iter().map(Content::Written).collect())
         })
@@ -48,7 +50,7 @@ pub async fn upload_stream(
     existing: Existing,
     options: &Options,
 ) -> Result<()> {
-    let written = unless_interrupted(&options.cancel, store(client, bytes, options)).await?;
+    let written = unless_interrupted(&options.cancel, store(client, bytes, &path, options)).await?;
     let content = written.into_iter().map(Content::Written).collect();
     let properties = Properties { replication: options.replication, ..Properties::default() };
     client.apply(Change::Create { path, content, properties, existing, parents: true }).await
@@ -62,8 +64,27 @@ pub async fn copy_within(client: &Client, steps: Vec<Step>, options: &Options) -
     publish(client, &steps, files.map(shared).collect(), options).await
 }
 
-async fn store(client: &Client, mut bytes: ByteStream, options: &Options) -> Result<Vec<Written>> {
-    let mut writer = client.writer(options.replication);
+/// Has a copy that cannot fit in its quota refused before any of it is sent.
+async fn make_room(client: &Client, steps: &[Step], options: &Options) -> Result<()> {
+    let bytes: u64 = steps.iter().map(|step| step.source.status.length).sum();
+    // Sending so little costs no more than asking would.
+    let Some(first) = steps.first().filter(|_| bytes > SMALL_CHUNK) else { return Ok(()) };
+    let holds_all = |top: &DfsPath| steps.iter().all(|step| step.target.below(top).is_some());
+    let top = std::iter::successors(Some(first.target.clone()), DfsPath::parent).find(holds_all);
+    let destination = Destination::Path(top.unwrap_or_else(DfsPath::root));
+    // Opening the session brings the defaults with it.
+    client.session().await?;
+    let replication = options.replication.unwrap_or(client.defaults().await?.replication);
+    client.apply(Change::MakeRoom { destination, bytes: bytes.saturating_mul(replication.into()) }).await
+}
+
+async fn store(
+    client: &Client,
+    mut bytes: ByteStream,
+    path: &DfsPath,
+    options: &Options,
+) -> Result<Vec<Written>> {
+    let mut writer = client.writer_for(path, options.replication);
     while let Some(piece) = bytes.try_next().await? {
         options.meter.pass(piece.len()).await;
         writer.write(piece).await?;

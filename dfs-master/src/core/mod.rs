@@ -6,7 +6,7 @@
 mod reads;
 mod writes;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use proto::auth::Secret;
 use proto::heartbeat::{Heartbeat, HeartbeatReply, Order};
@@ -15,7 +15,7 @@ use proto::{Address, Error, FileId, NodeName, Result, SessionId};
 
 pub use self::writes::Allocation;
 use crate::Config;
-use crate::fs::{Command, Done, Event, FileSystem, Position, Proposal};
+use crate::fs::{self, Command, Done, Event, FileSystem, Position, Proposal};
 use crate::replicas::Replicas;
 
 /// A longer gap between ticks means that this process was stopped, or that the clock jumped.
@@ -24,6 +24,8 @@ const PAUSE: Millis = 2_500;
 const MAX_EXPIRED: usize = 64;
 /// How long a foreign chunkserver is mentioned after its last heartbeat.
 const STRANGER_MEMORY: Millis = 10_000;
+/// How many chunks' worth of trash a writer gives up at a time, when the cluster is full.
+const TRASH_STEP: u64 = 8;
 
 pub struct Core {
     pub(crate) fs: FileSystem,
@@ -50,8 +52,8 @@ struct Leading {
     strangers: BTreeMap<NodeName, Millis>,
     /// To go in the log, in answer to heartbeats.
     pending: BTreeMap<NodeName, Command>,
-    /// Trash from before this time goes early, since the cluster is full.
-    give_up_trash_before: Millis,
+    /// Writers who found the cluster full, and have trash to give up.
+    short_of_room: BTreeSet<String>,
 }
 
 impl Core {
@@ -113,7 +115,11 @@ impl Core {
 
     /// The command with which a new leader begins. Once it is applied, [`Core::lead`] follows.
     pub fn claim(&mut self) -> Command {
-        Command::Lead { reign: self.random.u32(1..) }
+        Command::BeginTerm {
+            reign: self.random.u32(1..),
+            version: fs::VERSION,
+            max_footprint: self.config.metadata_memory,
+        }
     }
 
     pub fn lead(&mut self, term: u64, now: Millis) {
@@ -203,6 +209,9 @@ impl Core {
         let expired: Vec<_> = expired.take(MAX_EXPIRED).collect();
         commands.extend((!expired.is_empty()).then_some(Command::EndSessions(expired)));
         commands.extend((!to_seal.is_empty()).then_some(Command::Seal(to_seal)));
+        for user in std::mem::take(&mut leading.short_of_room) {
+            commands.push(Command::ShrinkTrash { user, bytes: TRASH_STEP * self.config.chunk_size });
+        }
         if self.needs_sweep(now) {
             commands.push(Command::Sweep { trash_before: self.trash_cutoff(now) });
         }
@@ -214,19 +223,19 @@ impl Core {
 
     pub fn has_work(&self, now: Millis) -> bool {
         let due = |leading: &Leading| {
-            !leading.pending.is_empty() || (!self.fs.history.is_outdated() && self.needs_sweep(now))
+            let frees_space = !leading.short_of_room.is_empty() || self.needs_sweep(now);
+            !leading.pending.is_empty() || (frees_space && !self.fs.history.is_outdated())
         };
         self.replicas.has_work(now) || self.leading.as_ref().is_some_and(due)
     }
 
     fn needs_sweep(&self, now: Millis) -> bool {
         let cutoff = self.trash_cutoff(now);
-        self.fs.has_garbage() || self.fs.trash_ages().next().is_some_and(|(removed, _)| removed < cutoff)
+        self.fs.has_garbage() || self.fs.oldest_removal().is_some_and(|removed| removed < cutoff)
     }
 
     fn trash_cutoff(&self, now: Millis) -> Millis {
-        let early = self.leading.as_ref().map_or(0, |leading| leading.give_up_trash_before);
-        now.saturating_sub(self.config.trash_lifetime.as_millis() as Millis).max(early)
+        now.saturating_sub(self.config.trash_lifetime.as_millis() as Millis)
     }
 
     /// What is wrong with the metadata and the chunkservers, a sentence each.
@@ -238,8 +247,16 @@ impl Core {
             )
         });
         let outdated = self.fs.history.is_outdated().then(|| Error::OutdatedMaster.to_string());
+        let (used, limit) = self.fs.memory();
+        let nearly_full = (used > limit / 10 * 9).then(|| {
+            format!(
+                "the metadata takes {used} of the {limit} bytes that it may; remove files and empty the trash, \
+                 or raise `metadata-memory` on the masters"
+            )
+        });
         outdated
             .into_iter()
+            .chain(nearly_full)
             .chain(strangers)
             .chain(self.shortage())
             .chain(self.replicas.problems(now))

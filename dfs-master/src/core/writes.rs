@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use proto::auth::{Claims, Scope};
 use proto::chunk::Writable;
-use proto::master::{Batch, MAX_CHANGES};
+use proto::master::{Batch, check_batch_size};
 use proto::namespace::{Change, Content, Outcome};
 use proto::units::Millis;
 use proto::{ChunkId, Error, NodeName, Result, SessionId};
@@ -22,8 +22,6 @@ const MAX_TTL: Duration = Duration::from_secs(60 * 60);
 const MAX_ALLOCATED: u64 = 100_000;
 /// How long a new leader expects chunkservers that it has never heard of: two heartbeats.
 const FIRST_BEATS: Millis = 2_000;
-/// How many chunks' worth of trash a full cluster gives up at a time.
-const TRASH_STEP: u64 = 8;
 
 /// An `Allocate` change, kept while its batch is in the log. Its chunks are placed only afterwards.
 pub struct Allocation {
@@ -58,9 +56,7 @@ impl Core {
             return Err(Error::OutdatedMaster);
         }
         let allocations: Vec<_> = batch.changes.iter().filter_map(Allocation::of).collect();
-        if batch.changes.len() > MAX_CHANGES {
-            return Err(Error::over_limit("the number of changes in a batch", MAX_CHANGES));
-        }
+        check_batch_size(&batch.changes)?;
         if allocations.iter().map(|allocation| u64::from(allocation.count)).sum::<u64>() > MAX_ALLOCATED {
             return Err(Error::over_limit("the number of chunks that a batch allocates", MAX_ALLOCATED));
         }
@@ -69,7 +65,7 @@ impl Core {
 
         let mut verdict = self.check_grants(&batch).and_then(|()| self.check_survival(&batch));
         for allocation in &allocations {
-            verdict = verdict.and_then(|()| self.check_room(allocation, now));
+            verdict = verdict.and_then(|()| self.check_room(allocation, &caller.user, now));
         }
         let refusal = match verdict {
             Err(error) if error.is_transient() => return Err(error),
@@ -99,6 +95,7 @@ impl Core {
             };
             outcomes.push(match done {
                 Done::Changed => Outcome::Done,
+                Done::Room { limited } => Outcome::Room { limited },
                 Done::Allocated { first } => {
                     let reused = || Error::invalid("batch", "its number was used for another");
                     let allocation = allocations.next().ok_or_else(reused)?;
@@ -159,14 +156,14 @@ impl Core {
         Ok(())
     }
 
-    fn check_room(&mut self, allocation: &Allocation, now: Millis) -> Result<()> {
+    fn check_room(&mut self, allocation: &Allocation, user: &str, now: Millis) -> Result<()> {
         let just_began = now < self.leading()?.began + FIRST_BEATS;
         let more_to_come = self.replicas.expects_servers()
             || (just_began && self.fs.chunkservers.len() < self.config.replication.into());
         match self.replicas.copies_for(&self.wanted(allocation)) {
             Ok(copies) if copies == usize::from(allocation.replication) || !more_to_come => Ok(()),
             _ if more_to_come => Err(awaiting_reports()),
-            Err(Error::ClusterFull) => Err(self.make_room(now)),
+            Err(Error::ClusterFull) => Err(self.make_room(user, now)),
             verdict => verdict.map(drop),
         }
     }
@@ -186,21 +183,15 @@ impl Core {
         }
     }
 
-    /// Gives up the oldest trash, and has the writer wait while space is coming back.
-    fn make_room(&mut self, now: Millis) -> Error {
+    /// Gives up the writer's own oldest trash, and has the writer wait while space is coming back.
+    fn make_room(&mut self, user: &str, now: Millis) -> Error {
         let freeing = Error::Busy { reason: "the cluster is full, and is freeing space".to_owned() };
         if self.needs_sweep(now) || self.replicas.is_freeing_space(now) {
             return freeing;
         }
-        let mut lacking = TRASH_STEP * self.config.chunk_size;
-        let oldest = self.fs.trash_ages().take_while(|(_, bytes)| {
-            let wanted = lacking > 0;
-            lacking = lacking.saturating_sub(*bytes);
-            wanted
-        });
-        match (oldest.map(|(removed, _)| removed).max(), &mut self.leading) {
-            (Some(removed), Some(leading)) => {
-                leading.give_up_trash_before = removed + 1;
+        match &mut self.leading {
+            Some(leading) if self.fs.has_trash(user) => {
+                leading.short_of_room.insert(user.to_owned());
                 freeing
             }
             _ => Error::ClusterFull,

@@ -1,20 +1,17 @@
-//! Who may do what: owner, group and mode as in HDFS, and the users that the cluster knows.
+//! Who may do what: owner, group and mode as in HDFS.
 
-use proto::admin::User;
-use proto::auth::{Claims, Rank, SERVER_USER, TokenFault};
-use proto::namespace::{Change, Properties};
-use proto::units::Millis;
+use proto::auth::Claims;
+use proto::namespace::Properties;
 use proto::{DfsPath, Error, FileId, PathFault, Result};
 
-use super::changes::Actor;
+use super::FileSystem;
 use super::inode::{Inode, State};
-use super::{FileSystem, Rules};
 
 pub const READ: u8 = 4;
 pub const WRITE: u8 = 2;
 pub const SEARCH: u8 = 1;
 /// In such a directory, only an entry's owner or the directory's may remove it.
-const STICKY: u16 = 0o1000;
+pub const STICKY: u16 = 0o1000;
 /// Bytes in the name of a user or a group.
 const MAX_PRINCIPAL: usize = 255;
 
@@ -110,46 +107,9 @@ impl FileSystem {
         inode.accessed = accessed.unwrap_or(inode.accessed);
         Ok(())
     }
-
-    pub fn check_not_revoked(&self, caller: &Claims) -> Result<()> {
-        match self.users.get(&caller.user) {
-            Some(user) if user.revoked || caller.issued < user.since => {
-                Err(Error::BadToken(TokenFault::Revoked))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// Also makes the user's home, and a `/tmp` for everyone.
-    pub(super) fn add_user(&mut self, mut user: User, now: Millis) -> Result<()> {
-        let plain = |c: char| c.is_alphanumeric() || "._-@".contains(c);
-        if !user.name.chars().all(plain) || user.name.starts_with(['.', '-']) || user.name == SERVER_USER {
-            let reason = format!("expected letters, digits and `._-@', and not `{SERVER_USER}'");
-            return Err(Error::invalid(format!("user name `{}'", user.name.escape_debug()), reason));
-        }
-        user.groups.iter().chain([&user.name]).try_for_each(|name| check_principal(name))?;
-
-        let server = Claims::new(SERVER_USER, Rank::Server, now);
-        let actor =
-            Actor { caller: &server, session: None, rules: Rules { chunk_size: 0, replication: 0 }, now };
-        let home = Properties { owner: Some(user.name.clone()), mode: Some(0o700), ..Properties::default() };
-        let shared = Properties { mode: Some(STICKY | 0o777), ..Properties::default() };
-        for (path, properties) in [(format!("/user/{}", user.name), home), ("/tmp".to_owned(), shared)] {
-            self.change(&actor, &Change::MakeDir { path: path.parse()?, properties, parents: true })?;
-        }
-        user.since = self.users.get(&user.name).map_or(0, |known| known.since);
-        self.users.insert(user.name.clone(), user);
-        Ok(())
-    }
-
-    pub(super) fn revoke_user(&mut self, name: &str, now: Millis) {
-        if let Some(user) = self.users.get_mut(name) {
-            (user.revoked, user.since) = (true, now + 1);
-        }
-    }
 }
 
-fn check_principal(name: &str) -> Result<()> {
+pub fn check_principal(name: &str) -> Result<()> {
     if name.is_empty() || name.len() > MAX_PRINCIPAL || name.contains(char::is_control) {
         let what = format!("user or group `{}'", name.escape_debug());
         return Err(Error::invalid(what, format!("expected 1 to {MAX_PRINCIPAL} bytes of text")));

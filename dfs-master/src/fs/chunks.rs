@@ -8,12 +8,13 @@ use std::collections::BTreeMap;
 use proto::chunk::{Extent, Written};
 use proto::master::MAX_CHANGES;
 use proto::namespace::PIN;
-use proto::{ChunkId, Error, Result};
+use proto::{ChunkId, Error, Result, SessionId};
 use serde::{Deserialize, Serialize};
 
 use super::changes::Actor;
-use super::inode::{Inode, Piece};
-use super::{Done, Event, FileSystem};
+use super::inode::Inode;
+use super::sessions::Held;
+use super::{Done, Event, FileSystem, Piece, cost};
 use crate::table::IdMap;
 
 /// Enough to put a hot file on every rack of a large cluster.
@@ -85,6 +86,8 @@ impl FileSystem {
             let version = Chunk::FIRST_VERSION;
             self.chunks.insert(id, Chunk { length: 0, references: 0, version, replication, sealed: false });
             self.unpublished.insert(id, session);
+            self.by_session.insert((session, Held::Chunk(ChunkId(id))), ());
+            self.footprint += cost::CHUNK;
         }
         Ok(Done::Allocated { first })
     }
@@ -98,7 +101,7 @@ impl FileSystem {
     /// Takes a chunk from the session, for a file that must then hold it. An empty one is freed instead.
     pub(super) fn publish(&mut self, actor: &Actor, written: &Written) -> Result<Option<Piece>> {
         let id = written.chunk;
-        if self.unpublished.remove(id.0).is_none_or(|session| Some(session) != actor.session) {
+        if self.take_from_session(id).is_none_or(|session| Some(session) != actor.session) {
             return Err(Error::invalid(format!("chunk {id}"), "it is not one that this session may publish"));
         }
         if written.length == 0 {
@@ -106,6 +109,18 @@ impl FileSystem {
             return Ok(None);
         }
         self.commit_length(actor, written).map(Some)
+    }
+
+    fn take_from_session(&mut self, id: ChunkId) -> Option<SessionId> {
+        let session = self.unpublished.remove(id.0)?;
+        self.by_session.remove((session, Held::Chunk(id)));
+        Some(session)
+    }
+
+    /// Whether more than one file, pins apart, refers to a chunk.
+    pub(super) fn is_shared(&self, id: ChunkId) -> bool {
+        let pins = self.demands.get(id.0).and_then(|demand| demand.get(&PIN)).unwrap_or(&0);
+        self.chunks[id.0].references - pins > 1
     }
 
     pub(super) fn commit_length(&mut self, actor: &Actor, written: &Written) -> Result<Piece> {
@@ -121,6 +136,7 @@ impl FileSystem {
         };
         self.chunks
             .update(id.0, |chunk| (chunk.length, chunk.sealed) = (length, length >= actor.rules.chunk_size));
+        self.use_reservation(id);
         self.events.push(Event::Written(written.clone()));
         Ok(Piece { chunk: id, length })
     }
@@ -138,10 +154,12 @@ impl FileSystem {
 
     /// Counts a reference from a file of this replication.
     pub(super) fn hold(&mut self, id: ChunkId, replication: u8) {
+        self.footprint += cost::PIECE;
         self.recount(id, replication, 1);
     }
 
     pub(super) fn let_go(&mut self, id: ChunkId, replication: u8) {
+        self.footprint -= cost::PIECE;
         self.recount(id, replication, -1);
     }
 
@@ -179,11 +197,14 @@ impl FileSystem {
         if replication != before.replication {
             self.events.push(Event::Changed(id));
         }
+        self.review_pins(id);
     }
 
     pub(super) fn free(&mut self, id: ChunkId) {
         self.chunks.remove(id.0);
-        self.unpublished.remove(id.0);
+        self.footprint -= cost::CHUNK;
+        self.take_from_session(id);
+        self.end_reservation(id);
         self.events.push(Event::Freed(id));
     }
 

@@ -29,7 +29,7 @@ pub struct Proposal {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Command {
-    /// A leader's first command. Its random number begins the ids of the chunks that it hands out.
+    /// What version 2 of the log has in place of [`Command::BeginTerm`].
     Lead {
         reign: u32,
     },
@@ -53,6 +53,19 @@ pub enum Command {
     Forget(NodeName),
     AddUser(User),
     RevokeUser(String),
+    /// A leader's first command. Its random number begins the ids of the chunks that it hands out.
+    BeginTerm {
+        reign: u32,
+        /// The version of the format, whose rules the entries after this one follow.
+        version: u8,
+        /// Bytes that the metadata may grow to.
+        max_footprint: u64,
+    },
+    /// The cluster is full, and this user wants to write.
+    ShrinkTrash {
+        user: String,
+        bytes: u64,
+    },
 }
 
 /// A batch, with all that the leader knew and that applying it depends on.
@@ -82,5 +95,8 @@ pub enum Done {
     Leased {
         lease: Box<Lease>,
         tail: Option<(super::Piece, u32)>,
+    },
+    Room {
+        limited: bool,
     },
 }

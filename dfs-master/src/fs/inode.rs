@@ -1,14 +1,19 @@
 //! The rows that describe files and directories. There are millions, so every byte counts.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::sync::Arc;
 
 use proto::namespace::Quota;
 use proto::units::Millis;
-use proto::{ChunkId, FileId};
+use proto::{ChunkId, Error, FileId, Result};
 use serde::{Deserialize, Serialize};
 
 use super::NOWHERE;
+use super::pieces::{Piece, Pieces};
+
+/// Pieces in one file: 64 TiB of whole chunks.
+const MAX_PIECES: usize = 1 << 20;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Inode {
@@ -42,14 +47,7 @@ pub enum Body {
         chunk: ChunkId,
         length: u32,
     },
-    Many(Arc<Vec<Piece>>),
-}
-
-/// The first `length` bytes of a chunk.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Piece {
-    pub chunk: ChunkId,
-    pub length: u32,
+    Many(Arc<Pieces>),
 }
 
 /// What only a directory has.
@@ -64,12 +62,14 @@ pub struct Directory {
 }
 
 /// Totals over a tree, or a change in them.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Usage {
     pub directories: i64,
     pub files: i64,
     pub bytes: i64,
     pub bytes_with_replicas: i64,
+    /// Bytes, with replicas, that were cut off files and stay in their chunks.
+    pub truncated: i64,
 }
 
 /// Stands for a user and a group.
@@ -82,8 +82,7 @@ pub struct Owners {
 }
 
 impl Inode {
-    pub fn new(body: Body, owner: OwnerId, now: Millis) -> Self {
-        let mode = if matches!(body, Body::Directory) { 0o755 } else { 0o644 };
+    pub fn new(body: Body, owner: OwnerId, mode: u16, now: Millis) -> Self {
         Self {
             parent: NOWHERE,
             modified: now,
@@ -101,44 +100,100 @@ impl Inode {
     }
 
     pub fn pieces(&self) -> impl DoubleEndedIterator<Item = Piece> {
-        let (one, many) = match &self.body {
-            Body::Directory | Body::Empty => (None, &[][..]),
-            &Body::One { chunk, length } => (Some(Piece { chunk, length }), &[][..]),
-            Body::Many(pieces) => (None, pieces.as_slice()),
-        };
-        one.into_iter().chain(many.iter().copied())
+        self.body.pieces()
     }
 
     pub fn length(&self) -> u64 {
-        self.pieces().map(|piece| u64::from(piece.length)).sum()
+        match &self.body {
+            Body::Directory | Body::Empty => 0,
+            Body::One { length, .. } => u64::from(*length),
+            Body::Many(pieces) => pieces.bytes(),
+        }
     }
 
-    /// Of this entry alone.
-    pub fn usage(&self) -> Usage {
-        let bytes = self.length() as i64;
+    /// Of this entry alone, whose chunks hold `truncated` bytes beyond its pieces.
+    pub fn usage(&self, truncated: u64) -> Usage {
+        let (bytes, replicas) = (self.length() as i64, i64::from(self.replication));
         Usage {
             directories: self.is_dir().into(),
             files: (!self.is_dir()).into(),
             bytes,
-            bytes_with_replicas: bytes * i64::from(self.replication),
+            bytes_with_replicas: bytes * replicas,
+            truncated: truncated as i64 * replicas,
         }
     }
 }
 
-impl From<Vec<Piece>> for Body {
-    fn from(mut pieces: Vec<Piece>) -> Self {
-        match pieces[..] {
-            [] => Self::Empty,
-            [Piece { chunk, length }] => Self::One { chunk, length },
+impl Body {
+    fn pieces(&self) -> impl DoubleEndedIterator<Item = Piece> {
+        let (one, many) = match self {
+            Self::Directory | Self::Empty => (None, None),
+            &Self::One { chunk, length } => (Some(Piece { chunk, length }), None),
+            Self::Many(pieces) => (None, Some(pieces.iter())),
+        };
+        one.into_iter().chain(many.into_iter().flatten())
+    }
+
+    /// How many pieces it has.
+    pub fn count(&self) -> usize {
+        match self {
+            Self::Directory | Self::Empty => 0,
+            Self::One { .. } => 1,
+            Self::Many(pieces) => pieces.count(),
+        }
+    }
+
+    pub fn check_count(&self, file: impl Display) -> Result<()> {
+        if self.count() > MAX_PIECES {
+            return Err(Error::over_limit(format!("the number of chunks in {file}"), MAX_PIECES));
+        }
+        Ok(())
+    }
+
+    pub fn push(&mut self, piece: Piece) {
+        match self {
+            Self::Many(pieces) => Arc::make_mut(pieces).push(piece),
+            _ => *self = self.pieces().chain([piece]).collect::<Vec<_>>().into(),
+        }
+    }
+
+    pub fn pop(&mut self) -> Option<Piece> {
+        match self {
+            Self::Many(pieces) if pieces.count() > 2 => Arc::make_mut(pieces).pop(),
             _ => {
-                pieces.shrink_to_fit();
-                Self::Many(Arc::new(pieces))
+                let mut pieces: Vec<_> = self.pieces().collect();
+                let last = pieces.pop()?;
+                *self = pieces.into();
+                Some(last)
             }
         }
     }
 }
 
+impl From<Vec<Piece>> for Body {
+    fn from(pieces: Vec<Piece>) -> Self {
+        match pieces[..] {
+            [] => Self::Empty,
+            [Piece { chunk, length }] => Self::One { chunk, length },
+            _ => Self::Many(Arc::new(pieces.into())),
+        }
+    }
+}
+
 impl Usage {
+    pub fn of_names(files: i64) -> Self {
+        Self { files, ..Self::default() }
+    }
+
+    pub fn of_space(bytes_with_replicas: i64) -> Self {
+        Self { bytes_with_replicas, ..Self::default() }
+    }
+
+    /// What a quota on space counts.
+    pub fn space(&self) -> i64 {
+        self.bytes_with_replicas + self.truncated
+    }
+
     pub fn names(&self) -> i64 {
         self.directories + self.files
     }
@@ -149,6 +204,7 @@ impl Usage {
             files: self.files + times * other.files,
             bytes: self.bytes + times * other.bytes,
             bytes_with_replicas: self.bytes_with_replicas + times * other.bytes_with_replicas,
+            truncated: self.truncated + times * other.truncated,
         }
     }
 }

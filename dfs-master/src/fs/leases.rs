@@ -12,8 +12,9 @@ use proto::{ChunkId, Error, FileId, LeaseId, PathFault, Result, SessionId};
 use serde::{Deserialize, Serialize};
 
 use super::access::WRITE;
-use super::changes::{Actor, MAX_PIECES};
+use super::changes::Actor;
 use super::inode::State;
+use super::sessions::Held;
 use super::{Done, FileSystem};
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -23,12 +24,18 @@ pub struct Lease {
     /// Held by a chunkserver that orders appended records, from which another may take it.
     pub by_server: bool,
     /// The chunk that the holder may lengthen.
-    open: Option<ChunkId>,
+    pub open: Option<ChunkId>,
 }
 
 impl FileSystem {
     pub(super) fn current_lease(&self, id: LeaseId) -> Result<Lease> {
         self.leases.get(&id).copied().filter(|lease| self.is_attached(lease.file)).ok_or(Error::LeaseLost)
+    }
+
+    /// A current lease of the actor's session.
+    pub(super) fn own_lease(&self, actor: &Actor, id: LeaseId) -> Result<Lease> {
+        let lease = self.current_lease(id)?;
+        if Some(lease.session) == actor.session { Ok(lease) } else { Err(Error::LeaseLost) }
     }
 
     pub(super) fn acquire(&mut self, actor: &Actor, file: &FileRef, steal: bool) -> Result<Done> {
@@ -41,6 +48,7 @@ impl FileSystem {
             FileRef::Path(path) => {
                 let id = self.resolve_file(actor.caller, path)?;
                 self.require(actor.caller, id, WRITE, path)?;
+                self.refuse_pin(id, path)?;
                 (id, path.to_string())
             }
             FileRef::Id(id) => (*id, format!("file {id}")),
@@ -70,6 +78,7 @@ impl FileSystem {
         self.leases
             .insert(id, Lease { file, session, by_server: by_id, open: tail.map(|(piece, _)| piece.chunk) });
         self.leased.insert(file.0, id);
+        self.by_session.insert((session, Held::Lease(id)), ());
         let lease = namespace::Lease {
             id,
             status: self.status(file),
@@ -87,29 +96,26 @@ impl FileSystem {
         written: &Written,
         producers: &[(Producer, u64)],
     ) -> Result<()> {
-        let lease = self.current_lease(id)?;
+        let lease = self.own_lease(actor, id)?;
         let mut inode = self.inodes[lease.file.0].clone();
-        if Some(lease.session) != actor.session || inode.length() != offset {
+        if inode.length() != offset {
             return Err(Error::LeaseLost);
         }
-        let mut pieces: Vec<_> = inode.pieces().collect();
         if lease.open == Some(written.chunk) {
             if self.chunks[written.chunk.0].sealed {
                 return Err(Error::ChunkSealed(written.chunk));
             }
-            pieces.pop();
-            pieces.push(self.commit_length(actor, written)?);
+            inode.body.pop();
+            inode.body.push(self.commit_length(actor, written)?);
         } else if let Some(piece) = self.publish(actor, written)? {
             self.seal(lease.open.as_slice());
             self.leases.insert(id, Lease { open: Some(piece.chunk), ..lease });
             self.hold(piece.chunk, inode.replication);
-            pieces.push(piece);
+            inode.body.push(piece);
         }
-        if pieces.len() > MAX_PIECES {
-            return Err(Error::over_limit("the number of chunks in one file", MAX_PIECES));
-        }
-        (inode.body, inode.modified) = (pieces.into(), actor.now);
-        self.resize(lease.file, |old| *old = inode).map_err(|fault| fault.at(self.path_of(lease.file)))?;
+        inode.body.check_count("one file")?;
+        inode.modified = actor.now;
+        self.resize(actor, lease.file, inode, self.truncated(lease.file))?;
 
         for &(producer, count) in producers {
             // Its count has been forgotten, so these records could be here already.
@@ -117,6 +123,7 @@ impl FileSystem {
                 return Err(Error::SessionExpired);
             }
             self.producers.insert((lease.file, producer), count);
+            self.by_session.insert((producer.session, Held::Producer(lease.file, producer.stream)), ());
         }
         Ok(())
     }
@@ -137,6 +144,7 @@ impl FileSystem {
     pub(super) fn end_lease(&mut self, id: LeaseId) {
         if let Some(lease) = self.leases.remove(id) {
             self.leased.remove(lease.file.0);
+            self.by_session.remove((lease.session, Held::Lease(id)));
             self.seal(lease.open.as_slice());
         }
     }

@@ -6,23 +6,34 @@
 
 mod access;
 mod changes;
+mod charges;
 mod chunks;
 mod command;
 mod copy;
+mod cost;
+mod create;
+mod edit;
+mod garbage;
 mod history;
 mod inode;
 mod leases;
+mod pieces;
+mod pins;
 mod query;
+mod quota;
+mod replace;
 mod sessions;
 #[cfg(test)]
 mod tests;
 mod trash;
 mod tree;
+mod users;
+pub mod v2;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use proto::admin::{Mode, User};
+use proto::admin::Mode;
 use proto::auth::SERVER_USER;
 use proto::chunk::Written;
 use proto::namespace::{Attributes, Producer};
@@ -30,15 +41,22 @@ use proto::units::Millis;
 use proto::{ChunkId, ClusterId, FileId, LeaseId, NodeName, Result, Server, SessionId};
 use serde::{Deserialize, Serialize};
 
+use self::charges::{Account, AccountId, Charge, Reservation};
 pub use self::chunks::{Chunk, check_replication};
 pub use self::command::{Admitted, Command, Done, Position, Proposal, Rules};
 pub use self::history::History;
-pub use self::inode::Piece;
 use self::inode::{Body, Directory, Inode, Owners};
 use self::leases::Lease;
-use self::sessions::Session;
-use self::trash::Trashed;
+pub use self::pieces::Piece;
+use self::pins::{Expendable, PinnedChunk};
+use self::quota::Limit;
+use self::sessions::{Session, SessionIndex};
+use self::trash::{TrashIndex, Trashed};
+use self::users::Users;
 use crate::table::{IdMap, Names, Undoable};
+
+/// Of the snapshot's layout, and of the rules by which the log is applied.
+pub const VERSION: u8 = 3;
 
 const ROOT: FileId = FileId(1);
 /// The parent of the root, and of the top of a removed tree.
@@ -46,6 +64,8 @@ const NOWHERE: FileId = FileId(0);
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct FileSystem {
+    /// Whose rules the log follows at this point.
+    version: u8,
     inodes: Undoable<IdMap<Inode>>,
     directories: Undoable<IdMap<Directory>>,
     names: Undoable<Names>,
@@ -65,6 +85,27 @@ pub struct FileSystem {
     trash: Undoable<IdMap<Trashed>>,
     /// Tops of removed trees that are still to be taken apart.
     garbage: Undoable<IdMap<()>>,
+    by_session: Undoable<SessionIndex>,
+    trash_index: Undoable<TrashIndex>,
+    /// By file: bytes that its chunks hold beyond its pieces.
+    truncated: Undoable<IdMap<u64>>,
+    accounts: Undoable<IdMap<Account>>,
+    /// By directory, for those that have taken over another's quota.
+    inherited_accounts: Undoable<IdMap<AccountId>>,
+    /// By chunk.
+    reservations: Undoable<IdMap<Reservation>>,
+    /// By key in the trash.
+    trash_charges: Undoable<IdMap<Charge>>,
+    /// By directory: the quotas elsewhere that its bytes count against.
+    charged_to: Undoable<IdMap<Vec<Limit>>>,
+    /// By file, for the pins that are under quotas.
+    pins: Undoable<IdMap<Vec<AccountId>>>,
+    pinned: Undoable<IdMap<PinnedChunk>>,
+    expendable: Undoable<IdMap<Expendable>>,
+    expendable_by_account: Undoable<BTreeMap<(AccountId, FileId), ()>>,
+    /// An estimate of the bytes of memory that the tables take.
+    footprint: u64,
+    max_footprint: u64,
     sessions: BTreeMap<SessionId, Arc<Session>>,
     owners: Owners,
     last_file: u64,
@@ -72,9 +113,12 @@ pub struct FileSystem {
     last_trashed: u64,
     pub history: History,
     pub chunkservers: BTreeMap<NodeName, (Server, Mode)>,
-    pub users: BTreeMap<String, User>,
+    pub users: Users,
     #[serde(skip)]
     events: Vec<Event>,
+    /// What the batch that is being applied may still spend.
+    #[serde(skip)]
+    steps_left: u64,
 }
 
 /// What a command did that bears on replicas and sessions.
@@ -89,9 +133,14 @@ pub enum Event {
 
 impl FileSystem {
     pub fn new(cluster: ClusterId, now: Millis) -> Self {
-        let mut fs = Self { history: History::new(cluster), ..Self::default() };
+        let mut fs = Self {
+            version: VERSION,
+            max_footprint: u64::MAX,
+            history: History::new(cluster),
+            ..Self::default()
+        };
         let owner = fs.owners.intern(SERVER_USER, "supergroup");
-        assert_eq!(fs.add_inode(Inode::new(Body::Directory, owner, now)), ROOT);
+        assert_eq!(fs.add_inode(Inode::new(Body::Directory, owner, 0o755, now)), ROOT);
         fs.settle(true);
         fs
     }
@@ -99,16 +148,22 @@ impl FileSystem {
     /// Errors are replies: every master reaches the same one, and nothing has changed.
     pub fn apply(&mut self, at: Position, proposal: Proposal) -> (Result<Vec<Done>>, Vec<Event>) {
         let Proposal { now, command, .. } = proposal;
-        let mut reply = Ok(Vec::new());
+        let (mut reply, footprint) = (Ok(Vec::new()), self.footprint);
+        self.reset_budget();
         match command {
             Command::Lead { reign } => self.history.begin_reign(reign, at),
+            Command::BeginTerm { reign, version, max_footprint } => {
+                self.history.begin_reign(reign, at);
+                (self.version, self.max_footprint) = (version, max_footprint);
+            }
             Command::Outdated(seen) => self.history.doubt(&seen, at),
             Command::AcceptMetadata => self.declare_restore(now),
             Command::OpenSession { id, user, ttl } => self.open_session(id, user, ttl),
-            Command::EndSessions(ids) => self.end_sessions(&ids),
+            Command::EndSessions(ids) => ids.into_iter().for_each(|id| self.end_session(id)),
             Command::Batch(admitted) => reply = self.apply_batch(*admitted, now),
             Command::Seal(chunks) => self.seal(&chunks),
             Command::Sweep { trash_before } => self.expire_trash(trash_before),
+            Command::ShrinkTrash { user, bytes } => self.shrink_trash(&user, bytes),
             Command::Register(server) => {
                 self.events.push(Event::Chunkserver(server.node.clone()));
                 let mode = self.chunkservers.get(&server.node).map_or(Mode::InService, |(_, mode)| *mode);
@@ -126,6 +181,9 @@ impl FileSystem {
             Command::RevokeUser(name) => self.revoke_user(&name, now),
         }
         self.settle(reply.is_ok());
+        if reply.is_err() {
+            self.footprint = footprint;
+        }
         self.collect_garbage();
         self.settle(true);
         (reply, std::mem::take(&mut self.events))
@@ -158,6 +216,18 @@ impl FileSystem {
         self.producers.settle(keep);
         self.trash.settle(keep);
         self.garbage.settle(keep);
+        self.by_session.settle(keep);
+        self.trash_index.settle(keep);
+        self.truncated.settle(keep);
+        self.accounts.settle(keep);
+        self.inherited_accounts.settle(keep);
+        self.reservations.settle(keep);
+        self.trash_charges.settle(keep);
+        self.charged_to.settle(keep);
+        self.pins.settle(keep);
+        self.pinned.settle(keep);
+        self.expendable.settle(keep);
+        self.expendable_by_account.settle(keep);
         if !keep {
             self.events.clear();
         }

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 
 use proto::auth::Claims;
-use proto::master::{List, MAX_PAGE, Page};
+use proto::master::{CheckOutput, List, MAX_PAGE, Page};
 use proto::namespace::{Attributes, Entry, Kind, Quota, SYSTEM_DIR, Status, Summary};
 use proto::{DfsPath, Error, FileId, PathFault, Result};
 
@@ -61,8 +61,14 @@ impl FileSystem {
             files: usage.files as u64,
             bytes: usage.bytes as u64,
             bytes_with_replicas: usage.bytes_with_replicas as u64,
+            charged: (usage.truncated + self.account(self.account_of(id)).total()) as u64,
             quota: dir.map_or_else(Quota::default, |dir| dir.quota),
         })
+    }
+
+    /// See [`CheckOutput`].
+    pub fn check_output(&self, caller: &Claims, output: &CheckOutput) -> Result<Status> {
+        self.check_way(caller, &output.path, output.replace, output.names).map(|id| self.status(id))
     }
 
     pub fn file_count(&self) -> u64 {
@@ -148,14 +154,15 @@ impl FileSystem {
         })
     }
 
-    /// For messages only: it searches each directory on the way up.
     pub(super) fn path_of(&self, id: FileId) -> String {
-        let (mut path, mut id) = (String::new(), id);
-        while let Some((name, _)) = self.names.of(self.inodes[id.0].parent).find(|(_, child)| *child == id) {
-            path = ["/", name, &path].concat();
-            id = self.inodes[id.0].parent;
-        }
-        path
+        if id == ROOT { "/".to_owned() } else { self.path_between(ROOT, id) }
+    }
+
+    /// The names from `top` down to `id`, each after a slash. For messages only: it searches each directory between.
+    pub(super) fn path_between(&self, top: FileId, id: FileId) -> String {
+        let name_of = |id: FileId| self.names.of(self.inodes[id.0].parent).find(|(_, child)| *child == id);
+        let names: Vec<_> = self.lineage(id).take_while(|id| *id != top).map_while(name_of).collect();
+        names.iter().rev().flat_map(|(name, _)| ["/", name]).collect()
     }
 
     pub(super) fn status(&self, id: FileId) -> Status {

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use proto::auth::Claims;
 use proto::master::Batch;
-use proto::namespace::Change;
+use proto::namespace::{Change, Producer};
 use proto::units::Millis;
-use proto::{ChunkId, Error, FileId, Result, SessionId};
+use proto::{ChunkId, Error, FileId, LeaseId, Result, SessionId};
 use serde::{Deserialize, Serialize};
 
 use super::changes::Actor;
@@ -29,6 +29,19 @@ pub struct Session {
     oldest_pending: u64,
     replies: BTreeMap<u64, Result<Vec<Done>>>,
 }
+
+/// Something that ends with a session.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Held {
+    Chunk(ChunkId),
+    Scratch(FileId),
+    Lease(LeaseId),
+    /// The count of one stream's records in a file.
+    Producer(FileId, u32),
+}
+
+/// Lets a session end without a search through what all the others hold.
+pub type SessionIndex = BTreeMap<(SessionId, Held), ()>;
 
 impl FileSystem {
     pub fn sessions(&self) -> impl ExactSizeIterator<Item = (SessionId, Duration)> {
@@ -55,30 +68,42 @@ impl FileSystem {
         self.sessions.entry(id).or_insert_with(|| Arc::new(session));
     }
 
-    pub(super) fn end_sessions(&mut self, ids: &[SessionId]) {
-        for id in ids {
-            self.sessions.remove(id);
-        }
-        let chunks = self.unpublished.iter().filter(|(_, session)| ids.contains(session));
-        for chunk in chunks.map(|(chunk, _)| ChunkId(chunk)).collect::<Vec<_>>() {
-            self.free(chunk);
-        }
-        let scratch = self.scratch.iter().filter(|(_, (session, _))| ids.contains(session));
-        for (dir, name) in scratch.map(|(dir, (_, name))| (FileId(dir), name.clone())).collect::<Vec<_>>() {
-            self.scratch.remove(dir.0);
-            if self.is_attached(dir) {
-                self.unlink(&name, dir);
-                self.garbage.insert(dir.0, ());
+    pub(super) fn end_session(&mut self, session: SessionId) {
+        self.sessions.remove(&session);
+        let rows = self.by_session.range((session, Held::Chunk(ChunkId(0)))..);
+        let rows = rows.take_while(|((other, _), ())| *other == session);
+        for held in rows.map(|((_, held), ())| *held).collect::<Vec<_>>() {
+            match held {
+                Held::Chunk(chunk) => self.free(chunk),
+                Held::Scratch(dir) => {
+                    if let Some(name) = self.end_scratch(dir).filter(|_| self.is_attached(dir)) {
+                        self.unlink(&name, dir);
+                        self.garbage.insert(dir.0, ());
+                    }
+                }
+                Held::Lease(lease) => self.end_lease(lease),
+                Held::Producer(file, stream) => {
+                    self.producers.remove((file, Producer { session, stream }));
+                    self.by_session.remove((session, held));
+                }
             }
         }
-        let leases = self.leases.iter().filter(|(_, lease)| ids.contains(&lease.session));
-        for lease in leases.map(|(id, _)| *id).collect::<Vec<_>>() {
-            self.end_lease(lease);
-        }
-        let producers = self.producers.keys().filter(|(_, producer)| ids.contains(&producer.session));
-        for producer in producers.copied().collect::<Vec<_>>() {
-            self.producers.remove(producer);
-        }
+    }
+
+    /// Makes a scratch directory an ordinary one, and returns its name.
+    pub(super) fn end_scratch(&mut self, dir: FileId) -> Option<String> {
+        let (session, name) = self.scratch.remove(dir.0)?;
+        self.by_session.remove((session, Held::Scratch(dir)));
+        Some(name)
+    }
+
+    pub(super) fn index_sessions(&self) -> SessionIndex {
+        let chunks = self.unpublished.iter().map(|(id, session)| (*session, Held::Chunk(ChunkId(id))));
+        let scratch = self.scratch.iter().map(|(id, (session, _))| (*session, Held::Scratch(FileId(id))));
+        let leases = self.leases.iter().map(|(id, lease)| (lease.session, Held::Lease(*id)));
+        let producers =
+            self.producers.keys().map(|(file, by)| (by.session, Held::Producer(*file, by.stream)));
+        chunks.chain(scratch).chain(leases).chain(producers).map(|row| (row, ())).collect()
     }
 
     pub(super) fn apply_batch(&mut self, admitted: Admitted, now: Millis) -> Result<Vec<Done>> {
@@ -117,7 +142,7 @@ impl FileSystem {
         if let Some(fence) = batch.fence {
             self.current_lease(fence)?;
         }
-        let mut actor = Actor { caller, session: Some(batch.session), rules: *rules, now };
+        let mut actor = Actor { caller, session: Some(batch.session), umask: None, rules: *rules, now };
         let mut outcomes = Vec::with_capacity(batch.changes.len());
         let (first, room) = (self.last_file, MAX_NEW_ENTRIES + self.usage(ROOT).names() as u64);
         for change in &batch.changes {
@@ -128,7 +153,15 @@ impl FileSystem {
                 }
                 self.check_not_revoked(actor.caller)?;
             }
+            if let Change::Umask(umask) = change {
+                actor.umask = umask.map(|umask| umask & 0o777);
+            }
+            let before = self.footprint;
             outcomes.push(self.change(&actor, change)?);
+            // Removing takes a little memory until the trash is emptied, and must always be possible.
+            if self.footprint > before && !matches!(change, Change::Remove { .. }) {
+                self.check_memory(caller)?;
+            }
             if self.last_file - first > room {
                 return Err(Error::over_limit("the number of entries that a batch creates", room));
             }

@@ -1,26 +1,55 @@
-//! What happens to removed entries.
+//! The trash, where removed and replaced entries wait until they are restored or given up.
 //!
-//! Removing a tree only unlinks its top, whatever its size. It then waits in the trash, or at once becomes
-//! garbage, which every command takes apart by a bounded step.
+//! Each user has their own. It is given up when it expires, when its user empties it, and when that same user is short
+//! of room.
+
+use std::collections::BTreeMap;
 
 use proto::auth::Claims;
 use proto::namespace::Existing;
 use proto::units::Millis;
-use proto::{DfsPath, FileId, PathFault, Result, master};
+use proto::{DfsPath, FileId, PathFault, Result, master, rpc};
 use serde::{Deserialize, Serialize};
 
 use super::changes::Actor;
-use super::{FileSystem, NOWHERE};
+use super::charges::{AccountId, Charge};
+use super::create::Parents;
+use super::replace::Takes;
+use super::{FileSystem, NOWHERE, cost};
 
-/// Entries that one command takes apart: about a millisecond's work.
-const SWEEP_STEP: usize = 1000;
+/// Items that one command of the leader's gives up.
+const EXPIRY_STEP: usize = 1000;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Trashed {
-    top: FileId,
-    user: String,
-    path: DfsPath,
+    pub top: FileId,
+    pub user: String,
+    pub path: DfsPath,
     removed: Millis,
+}
+
+/// Each item's key, under the hash of each [`Query`] that finds it. Hashes keep it small and quick to clone.
+pub type TrashIndex = BTreeMap<(u32, u64), ()>;
+
+#[derive(Serialize)]
+enum Query<'a> {
+    User(&'a str),
+    Path(&'a str, &'a DfsPath),
+    Account(&'a str, AccountId),
+}
+
+impl Query<'_> {
+    fn hash(&self) -> u32 {
+        crc32fast::hash(&rpc::encode(self))
+    }
+}
+
+impl Trashed {
+    fn hashes(&self, accounts: &[AccountId]) -> Vec<u32> {
+        let by_account = accounts.iter().map(|account| Query::Account(&self.user, *account));
+        let queries = [Query::User(&self.user), Query::Path(&self.user, &self.path)];
+        queries.into_iter().chain(by_account).map(|query| query.hash()).collect()
+    }
 }
 
 impl FileSystem {
@@ -30,79 +59,142 @@ impl FileSystem {
             removed: item.removed,
             status: self.status(item.top),
         };
-        self.trash_of(caller).map(describe).collect()
+        self.trash_of(&caller.user).map(describe).collect()
     }
 
-    /// When each item was removed and the raw bytes that it holds, oldest first.
-    pub fn trash_ages(&self) -> impl Iterator<Item = (Millis, u64)> {
-        self.trash.iter().map(|(_, item)| (item.removed, self.usage(item.top).bytes_with_replicas as u64))
+    /// When the oldest item was removed.
+    pub fn oldest_removal(&self) -> Option<Millis> {
+        self.trash.iter().next().map(|(_, item)| item.removed)
     }
 
-    pub fn has_garbage(&self) -> bool {
-        !self.garbage.is_empty()
+    pub fn has_trash(&self, user: &str) -> bool {
+        self.trash_of(user).next().is_some()
     }
 
-    fn trash_of(&self, caller: &Claims) -> impl Iterator<Item = (u64, &Trashed)> {
-        self.trash.iter().filter(|(_, item)| item.user == caller.user)
+    /// Oldest first, with their keys.
+    pub(super) fn trash_of(&self, user: &str) -> impl Iterator<Item = (u64, &Trashed)> {
+        self.candidates(&Query::User(user)).filter(move |(_, item)| item.user == user)
     }
 
-    pub(super) fn trash(&mut self, actor: &Actor, top: FileId, path: &DfsPath) {
+    pub(super) fn oldest_trash(&self, user: &str, account: AccountId) -> Option<u64> {
+        let is_charged = |key| self.trash_charges.get(key).is_some_and(|it| it.accounts.contains(&account));
+        let mut items = self.candidates(&Query::Account(user, account));
+        items.find(|(key, item)| item.user == user && is_charged(*key)).map(|(key, _)| key)
+    }
+
+    /// The items that `query` finds, and any whose hash is the same.
+    fn candidates<'a>(
+        &'a self,
+        query: &Query,
+    ) -> impl DoubleEndedIterator<Item = (u64, &'a Trashed)> + use<'a> {
+        let hash = query.hash();
+        self.trash_index.range((hash, 0)..=(hash, u64::MAX)).map(|(&(_, key), ())| (key, &self.trash[key]))
+    }
+
+    pub(super) fn index_trash(&self) -> TrashIndex {
+        let rows = self.trash.iter().flat_map(|(key, item)| {
+            let accounts = self.trash_charges.get(key).map_or(&[][..], |charge| &charge.accounts);
+            item.hashes(accounts).into_iter().map(move |hash| ((hash, key), ()))
+        });
+        rows.collect()
+    }
+
+    pub(super) fn move_to_trash(
+        &mut self,
+        actor: &Actor,
+        id: FileId,
+        path: &DfsPath,
+        recursive: bool,
+    ) -> Result<()> {
+        let accounts = self.accounts_of(&self.limits(self.inodes[id.0].parent));
+        self.detach(actor, id, path, recursive)?;
+        self.put_in_trash(actor, id, path, accounts);
+        Ok(())
+    }
+
+    /// `accounts` are those that the entry counted against, and go on paying for it.
+    pub(super) fn put_in_trash(
+        &mut self,
+        actor: &Actor,
+        top: FileId,
+        path: &DfsPath,
+        mut accounts: Vec<AccountId>,
+    ) {
         self.last_trashed += 1;
+        let (key, bytes) = (self.last_trashed, self.usage(top).space());
         let item = Trashed { top, user: actor.caller.user.clone(), path: path.clone(), removed: actor.now };
-        self.trash.insert(self.last_trashed, item);
+        if bytes == 0 || self.follows_v2_rules() {
+            accounts.clear();
+        }
+        item.hashes(&accounts).into_iter().for_each(|hash| self.trash_index.insert((hash, key), ()));
+        if !accounts.is_empty() {
+            self.post_trash(&item.user, &accounts, bytes);
+            self.trash_charges.insert(key, Charge { accounts, bytes });
+        }
+        self.footprint += cost::of_trashed(path);
+        self.trash.insert(key, item);
     }
 
-    pub(super) fn restore(&mut self, actor: &Actor, path: &DfsPath) -> Result<()> {
-        let latest = self.trash_of(actor.caller).filter(|(_, item)| item.path == *path).last();
-        let (key, top) =
-            latest.map(|(key, item)| (key, item.top)).ok_or_else(|| PathFault::NotFound.at(path))?;
-        self.trash.remove(key);
-        let dir = self.make_way(actor, path, self.inodes[top.0].is_dir(), Existing::Refuse, true)?;
-        self.attach(actor, dir, path.name(), top, NOWHERE).map_err(|fault| fault.at(path))
+    fn take_from_trash(&mut self, key: u64) -> FileId {
+        let item = self.trash.remove(key).expect("the key was just found");
+        let Charge { accounts, bytes } = self.trash_charges.remove(key).unwrap_or_default();
+        self.post_trash(&item.user, &accounts, -bytes);
+        for hash in item.hashes(&accounts) {
+            self.trash_index.remove((hash, key));
+        }
+        self.footprint -= cost::of_trashed(&item.path);
+        item.top
     }
 
-    pub(super) fn empty_trash(&mut self, actor: &Actor) {
-        self.give_up(self.trash_of(actor.caller).map(|(key, _)| key).collect());
+    fn post_trash(&mut self, user: &str, accounts: &[AccountId], bytes: i64) {
+        self.post(accounts.iter().copied(), |account| {
+            *account.trash.entry(user.to_owned()).or_default() += bytes;
+            account.trash.retain(|_, bytes| *bytes != 0);
+        });
+    }
+
+    pub(super) fn restore(&mut self, actor: &Actor, path: &DfsPath, existing: Existing) -> Result<()> {
+        let user = &actor.caller.user;
+        let latest = self
+            .candidates(&Query::Path(user, path))
+            .rfind(|(_, item)| item.user == *user && item.path == *path);
+        let (key, _) = latest.ok_or_else(|| PathFault::NotFound.at(path))?;
+        let top = self.take_from_trash(key);
+        // The directories that are gone may have been all that kept it private.
+        let place =
+            self.make_way(actor, path, self.inodes[top.0].is_dir(), existing, Parents::Mode(0o700))?;
+        self.attach(actor, &place, top, NOWHERE, Takes::all(false))
+    }
+
+    /// With no user, everyone's.
+    pub(super) fn empty_trash(&mut self, user: Option<&str>) -> Result<()> {
+        let keys: Vec<_> = match user {
+            Some(user) => self.trash_of(user).map(|(key, _)| key).collect(),
+            None => self.trash.iter().map(|(key, _)| key).collect(),
+        };
+        self.spend(keys.len() as u64)?;
+        keys.into_iter().for_each(|key| self.give_up(key));
+        Ok(())
     }
 
     pub(super) fn expire_trash(&mut self, before: Millis) {
         let expired = self.trash.iter().take_while(|(_, item)| item.removed < before);
-        self.give_up(expired.take(SWEEP_STEP).map(|(key, _)| key).collect());
+        let keys: Vec<_> = expired.take(EXPIRY_STEP).map(|(key, _)| key).collect();
+        keys.into_iter().for_each(|key| self.give_up(key));
     }
 
-    fn give_up(&mut self, keys: Vec<u64>) {
-        for key in keys {
-            if let Some(item) = self.trash.remove(key) {
-                self.garbage.insert(item.top.0, ());
-            }
+    /// Gives up about `bytes` of a user's trash, oldest first.
+    pub(super) fn shrink_trash(&mut self, user: &str, bytes: u64) {
+        let mut lacking = bytes as i64;
+        for _ in 0..EXPIRY_STEP {
+            let Some((key, item)) = self.trash_of(user).next().filter(|_| lacking > 0) else { break };
+            lacking -= self.usage(item.top).space();
+            self.give_up(key);
         }
     }
 
-    pub(super) fn collect_garbage(&mut self) {
-        for _ in 0..SWEEP_STEP {
-            let Some(id) = self.garbage.iter().next().map(|(id, ())| FileId(id)) else { return };
-            if let Some((name, child)) = self.names.last(id).cloned() {
-                self.names.remove((id, name));
-                if self.names.last(child).is_some() {
-                    self.garbage.insert(child.0, ());
-                } else {
-                    self.dismantle(child);
-                }
-            } else {
-                self.garbage.remove(id.0);
-                self.dismantle(id);
-            }
-        }
-    }
-
-    fn dismantle(&mut self, id: FileId) {
-        if let Some(&lease) = self.leased.get(id.0) {
-            self.end_lease(lease);
-        }
-        self.scratch.remove(id.0);
-        self.attributes.remove(id.0);
-        self.directories.remove(id.0);
-        let inode = self.inodes.remove(id.0).expect("garbage is dismantled once");
-        inode.pieces().for_each(|piece| self.let_go(piece.chunk, inode.replication));
+    pub(super) fn give_up(&mut self, key: u64) {
+        let top = self.take_from_trash(key);
+        self.garbage.insert(top.0, ());
     }
 }

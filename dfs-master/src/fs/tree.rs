@@ -7,8 +7,9 @@ use proto::auth::Claims;
 use proto::{DfsPath, FileId, PathFault, Result};
 
 use super::access::SEARCH;
+use super::changes::Actor;
 use super::inode::{Directory, Inode, Usage};
-use super::{FileSystem, NOWHERE, ROOT};
+use super::{FileSystem, NOWHERE, ROOT, cost};
 
 impl FileSystem {
     /// Follows `path` as far as it exists. Returns the last entry found and how many names led to it.
@@ -39,8 +40,16 @@ impl FileSystem {
     }
 
     /// `id`, then each directory above it.
-    fn lineage(&self, id: FileId) -> impl Iterator<Item = FileId> {
+    pub(super) fn lineage(&self, id: FileId) -> impl Iterator<Item = FileId> {
         std::iter::successors(Some(id), |id| Some(self.inodes.get(id.0)?.parent).filter(|up| *up != NOWHERE))
+    }
+
+    /// `top`, then everything below it.
+    pub(super) fn subtree(&self, top: FileId) -> impl Iterator<Item = FileId> {
+        let mut open = vec![top];
+        std::iter::from_fn(move || {
+            open.pop().inspect(|id| open.extend(self.names.of(*id).map(|(_, child)| *child)))
+        })
     }
 
     /// False for a file that has been removed, alone or with a directory above it.
@@ -50,7 +59,8 @@ impl FileSystem {
 
     /// Of a whole tree, its top included.
     pub(super) fn usage(&self, id: FileId) -> Usage {
-        self.inodes[id.0].usage() + self.directories.get(id.0).map_or_else(Usage::default, |dir| dir.usage)
+        let below = self.directories.get(id.0).map_or_else(Usage::default, |dir| dir.usage);
+        self.inodes[id.0].usage(self.truncated(id)) + below
     }
 
     pub(super) fn add_inode(&mut self, inode: Inode) -> FileId {
@@ -58,15 +68,26 @@ impl FileSystem {
         if inode.is_dir() {
             self.directories.insert(self.last_file, Directory::default());
         }
+        self.footprint += cost::of_inode(&inode);
         self.inodes.insert(self.last_file, inode);
         FileId(self.last_file)
     }
 
-    pub(super) fn link(&mut self, dir: FileId, name: &str, id: FileId) {
+    pub(super) fn add_name(&mut self, dir: FileId, name: &str, id: FileId) {
         self.names.insert((dir, name.into()), id);
+        self.footprint += cost::of_name(name);
+    }
+
+    pub(super) fn remove_name(&mut self, dir: FileId, name: &str) {
+        self.names.remove((dir, name.into()));
+        self.footprint -= cost::of_name(name);
+    }
+
+    pub(super) fn link(&mut self, dir: FileId, name: &str, id: FileId) {
+        self.add_name(dir, name, id);
         self.inodes.update(id.0, |inode| inode.parent = dir);
         self.directories.update(dir.0, |dir| dir.children += 1);
-        self.account(dir, self.usage(id));
+        self.add_usage(dir, self.usage(id));
         let (mut above, mut height) = (dir, self.height(id) + 1);
         while above != NOWHERE && self.height(above) < height {
             self.directories.update(above.0, |dir| dir.height = height);
@@ -78,15 +99,26 @@ impl FileSystem {
         self.directories.get(id.0).map_or(0, |dir| dir.height.min(DfsPath::MAX_LENGTH as u16))
     }
 
+    /// Whether a tree is deep enough that a path in it could be too long, were its top at `path`.
+    pub(super) fn may_outgrow(&self, top: FileId, path: &DfsPath) -> bool {
+        self.longest_below(top) + path.as_str().len() > DfsPath::MAX_LENGTH
+    }
+
+    /// No less than the bytes that the names below an entry add to its path.
+    fn longest_below(&self, id: FileId) -> usize {
+        usize::from(self.height(id)) * (1 + DfsPath::MAX_NAME)
+    }
+
     /// Whether everything in a tree could still be named if its top were at `path`. It searches only the
     /// directories that are deep enough to be in doubt, which is seldom any.
-    pub(super) fn check_path_lengths(&self, top: FileId, path: &DfsPath) -> Result<()> {
+    pub(super) fn check_path_lengths(&mut self, top: FileId, path: &DfsPath) -> Result<()> {
         let mut open = vec![(top, path.as_str().len())];
         while let Some((id, length)) = open.pop() {
             if length > DfsPath::MAX_LENGTH {
                 return Err(PathFault::PathTooLong.at(format!("{path}/...")));
             }
-            if length + usize::from(self.height(id)) * (1 + DfsPath::MAX_NAME) > DfsPath::MAX_LENGTH {
+            if length + self.longest_below(id) > DfsPath::MAX_LENGTH {
+                self.spend(self.directories[id.0].children)?;
                 open.extend(self.names.of(id).map(|(name, child)| (*child, length + 1 + name.len())));
             }
         }
@@ -95,44 +127,30 @@ impl FileSystem {
 
     pub(super) fn unlink(&mut self, name: &str, id: FileId) {
         let dir = self.inodes.update(id.0, |inode| std::mem::replace(&mut inode.parent, NOWHERE));
-        self.names.remove((dir, name.into()));
+        self.remove_name(dir, name);
+        self.unmark_expendable(id);
         self.directories.update(dir.0, |dir| dir.children -= 1);
-        self.account(dir, Usage::default() - self.usage(id));
+        self.add_usage(dir, Usage::default() - self.usage(id));
     }
 
     /// Changes an entry in a way that may change its size.
-    pub(super) fn resize(&mut self, id: FileId, change: impl FnOnce(&mut Inode)) -> Result<(), PathFault> {
-        let (parent, growth) = self.inodes.update(id.0, |inode| {
-            let before = inode.usage();
-            change(inode);
-            (inode.parent, inode.usage() - before)
-        });
-        self.check_quotas(parent, growth, NOWHERE)?;
-        self.account(parent, growth);
+    pub(super) fn resize(&mut self, actor: &Actor, id: FileId, inode: Inode, truncated: u64) -> Result<()> {
+        let (parent, before) = (inode.parent, self.usage(id));
+        self.inodes.update(id.0, |old| *old = inode);
+        self.set_truncated(id, truncated);
+        let growth = self.usage(id) - before;
+        if growth != Usage::default() {
+            self.require_room(actor, &self.limits(parent), growth)?;
+            self.add_usage(parent, growth);
+        }
         Ok(())
     }
 
-    fn account(&mut self, mut dir: FileId, growth: Usage) {
+    pub(super) fn add_usage(&mut self, mut dir: FileId, growth: Usage) {
         while dir != NOWHERE {
             self.directories.update(dir.0, |dir| dir.usage = dir.usage + growth);
+            self.post_staged(dir, growth.space());
             dir = self.inodes[dir.0].parent;
         }
-    }
-
-    /// Whether `dir` and those above it have room. What is moved from `origin` is not new to those above both.
-    pub(super) fn check_quotas(&self, dir: FileId, growth: Usage, origin: FileId) -> Result<(), PathFault> {
-        let passes = |limit: Option<u64>, used: i64, more: i64| {
-            more > 0 && limit.is_some_and(|limit| (used + more) as u64 > limit)
-        };
-        for id in self.lineage(dir) {
-            let Some(Directory { usage, quota, .. }) = self.directories.get(id.0) else { break };
-            // As on HDFS, a directory's own name counts against its quota.
-            let over = passes(quota.names, usage.names() + 1, growth.names())
-                || passes(quota.bytes, usage.bytes_with_replicas, growth.bytes_with_replicas);
-            if over && !self.lineage(origin).any(|above| above == id) {
-                return Err(PathFault::QuotaExceeded);
-            }
-        }
-        Ok(())
     }
 }

@@ -15,13 +15,11 @@ use serde::de::DeserializeOwned;
 
 use super::store::{DRAFT_PREFIX, missing};
 use super::{LogId, Membership, Snapshot, SnapshotMeta};
-use crate::fs::FileSystem;
+use crate::fs::{FileSystem, VERSION, v2};
 use crate::table::Names;
 
 pub const SNAPSHOT_FILE: &str = "snapshot";
 const MARK: &[u8; 7] = b"QUERNFS";
-/// Covers the entries of the log too, which never exists without a snapshot.
-const VERSION: u8 = 2;
 /// Bytes of the mark and the version.
 const HEAD: usize = MARK.len() + 1;
 /// Bytes that are read or written at a time: few enough to stay in the processor's cache.
@@ -98,15 +96,28 @@ fn encode(summing: &mut Summing<&mut File>, part: &impl Serialize) -> io::Result
 
 /// Goes through the file twice, so that nothing unchecked is decoded and the file is never in memory whole.
 pub fn read(file: &File, name: &Path) -> Result<(SnapshotMeta, FileSystem)> {
-    let names_at = check(file, name)?;
+    let (version, names_at) = check(file, name)?;
+    let state = match version {
+        v2::VERSION => decode_state(file, names_at, v2::Tables::migrate),
+        _ => decode_state(file, names_at, |mut fs: FileSystem, names| {
+            fs.replace_names(names);
+            fs
+        }),
+    };
+    state.map_err(|error| Error::damaged(name.display(), error))
+}
+
+fn decode_state<T: DeserializeOwned>(
+    file: &File,
+    names_at: u64,
+    join: impl FnOnce(T, Names) -> FileSystem,
+) -> io::Result<(SnapshotMeta, FileSystem)> {
     let (rest, names) = std::thread::scope(|scope| {
         let names = scope.spawn(|| decode(file, names_at));
         (decode(file, HEAD as u64), names.join().expect("decoding does not panic"))
     });
-    let damaged = |error| Error::damaged(name.display(), error);
-    let (last_log_id, last_membership, mut fs): (_, _, FileSystem) = rest.map_err(damaged)?;
-    fs.replace_names(names.map_err(damaged)?);
-    Ok((SnapshotMeta { last_log_id, last_membership }, fs))
+    let (last_log_id, last_membership, tables) = rest?;
+    Ok((SnapshotMeta { last_log_id, last_membership }, join(tables, names?)))
 }
 
 fn decode<T: DeserializeOwned>(file: &File, offset: u64) -> io::Result<T> {
@@ -116,8 +127,8 @@ fn decode<T: DeserializeOwned>(file: &File, offset: u64) -> io::Result<T> {
     postcard::from_io((reader, &mut scratch[..])).map(|(part, _)| part).map_err(io::Error::other)
 }
 
-/// Checks the mark, the sum and the version, and returns the offset of the names.
-pub fn check(file: &File, name: &Path) -> Result<u64> {
+/// Checks the mark, the sum and the version, and returns the version and the offset of the names.
+pub fn check(file: &File, name: &Path) -> Result<(u8, u64)> {
     let length = file.metadata().context(name.display())?.len();
     let (mut head, mut names_at, mut sum) = ([0; HEAD], [0; 8], [0; 4]);
     let is_marked = length >= (head.len() + names_at.len() + sum.len()) as u64
@@ -133,10 +144,11 @@ pub fn check(file: &File, name: &Path) -> Result<u64> {
     if summing.sum.finalize() != u32::from_le_bytes(sum) {
         return Err(Error::damaged(name.display(), "its checksum is wrong"));
     }
-    if head[MARK.len()] != VERSION {
+    let version = head[MARK.len()];
+    if !(v2::VERSION..=VERSION).contains(&version) {
         return Err(Error::invalid(name.display(), "another release of Quern wrote it"));
     }
-    Ok(u64::from_le_bytes(names_at))
+    Ok((version, u64::from_le_bytes(names_at)))
 }
 
 pub fn write_backup(dir: &Path, fs: &FileSystem) -> Result<File> {

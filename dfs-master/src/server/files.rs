@@ -4,9 +4,9 @@ use proto::auth::Claims;
 use proto::heartbeat::{Heartbeat, HeartbeatReply};
 use proto::job::Provenance;
 use proto::master::{
-    AwaitBulletin, Batch, Bulletin, CheckAccess, CloseSession, GetAttributes, GetBulletin, GetDefaults,
-    GetManyAttributes, GetSpace, KeepAlive, List, ListTrash, Locate, MAX_LOOKUPS, Open, OpenRecords,
-    OpenSession, ReportDamage, Stat, Summarize,
+    AwaitBulletin, Batch, Bulletin, CheckAccess, CheckOutput, CloseSession, GetAttributes, GetBulletin,
+    GetDefaults, GetManyAttributes, GetSpace, KeepAlive, List, ListTrash, Locate, MAX_LOOKUPS, Open,
+    OpenRecords, OpenSession, ReportDamage, Stat, Summarize,
 };
 use proto::namespace::{Attributes, Outcome};
 use proto::rpc::Routes;
@@ -59,6 +59,9 @@ pub fn routes(routes: Routes<Master>) -> Routes<Master> {
         })
         .call(|master: Master, caller, CheckAccess { path, bits }| async move {
             master.read(&caller, |core, _| core.fs.check_access(&caller, &path, bits)).await
+        })
+        .call(|master: Master, caller, output: CheckOutput| async move {
+            master.read(&caller, |core, _| core.fs.check_output(&caller, &output)).await
         })
         .call(|master: Master, caller, ListTrash| async move {
             master.read(&caller, |core, _| Ok(core.fs.list_trash(&caller))).await

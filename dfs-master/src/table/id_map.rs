@@ -118,6 +118,8 @@ impl<V: Clone> IdMap<V> {
     }
 
     pub fn remove(&mut self, id: u64) -> Option<V> {
+        // A miss must not copy pages that a clone shares.
+        self.get(id)?;
         let (book, page, row) = split(id);
         let pages = Arc::make_mut(self.books.get_mut(&book)?);
         let rows = Arc::make_mut(pages.get_mut(page)?);
@@ -142,10 +144,15 @@ impl<V: Clone> IdMap<V> {
         self.from(0)
     }
 
+    /// A map with the same ids, and other values.
+    pub fn map<W>(&self, convert: impl Fn(&V) -> W) -> IdMap<W> {
+        let convert = |pages: &Page<Arc<Page<V>>>| pages.map(|rows| rows.map(&convert));
+        IdMap { books: self.books.iter().map(|(book, pages)| (*book, convert(pages))).collect() }
+    }
+
     /// A map with the same ids, and the default value for each.
     pub fn blank<W: Default>(&self) -> IdMap<W> {
-        let blank = |pages: &Page<Arc<Page<V>>>| pages.map(|rows| rows.map(|_| W::default()));
-        IdMap { books: self.books.iter().map(|(book, pages)| (*book, blank(pages))).collect() }
+        self.map(|_| W::default())
     }
 }
 

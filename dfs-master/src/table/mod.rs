@@ -9,6 +9,7 @@ mod names;
 use std::collections::BTreeMap;
 use std::ops::Deref;
 
+use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
 pub use self::id_map::IdMap;
@@ -41,6 +42,9 @@ pub struct Undoable<T: Table> {
     table: T,
     #[serde(skip, default = "Vec::new")]
     before: Vec<(T::Key, Option<T::Value>)>,
+    /// Rows whose value from before their first update is in `before`. Later updates need no record.
+    #[serde(skip)]
+    updated: HashSet<u64>,
 }
 
 /// Undo records whose room is kept between batches.
@@ -63,13 +67,23 @@ impl<T: Table> Undoable<T> {
         std::mem::replace(&mut self.table, table)
     }
 
+    #[cfg(test)]
+    pub fn undo_records(&self) -> usize {
+        self.before.len()
+    }
+
     /// Keeps, or else undoes, the changes since the last call.
     pub fn settle(&mut self, keep: bool) {
+        if self.before.is_empty() {
+            return;
+        }
         while !keep && let Some((key, old)) = self.before.pop() {
             self.table.exchange(key, old);
         }
         self.before.clear();
         self.before.shrink_to(KEPT_RECORDS);
+        self.updated.clear();
+        self.updated.shrink_to(KEPT_RECORDS);
     }
 }
 
@@ -77,14 +91,22 @@ impl<V: Clone> Undoable<IdMap<V>> {
     /// Changes a row that must exist.
     pub fn update<R>(&mut self, id: u64, change: impl FnOnce(&mut V) -> R) -> R {
         let row = self.table.get_mut(id).expect("the row exists");
-        self.before.push((id, Some(row.clone())));
+        if self.updated.insert(id) {
+            self.before.push((id, Some(row.clone())));
+        }
         change(row)
     }
 }
 
 impl<T: Table + Default> Default for Undoable<T> {
     fn default() -> Self {
-        Self { table: T::default(), before: Vec::new() }
+        T::default().into()
+    }
+}
+
+impl<T: Table> From<T> for Undoable<T> {
+    fn from(table: T) -> Self {
+        Self { table, before: Vec::new(), updated: HashSet::default() }
     }
 }
 

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use proto::namespace::Resource;
 use proto::{Error, PathFault};
 use serde_json::json;
 
@@ -18,7 +19,8 @@ pub(super) enum Class {
     Io,
     ParentNotDirectory,
     PathIsNotEmptyDirectory,
-    QuotaExceeded,
+    NamesQuotaExceeded,
+    SpaceQuotaExceeded,
     Retriable,
     Security,
 }
@@ -44,7 +46,8 @@ impl Class {
             Self::Io => "java.io.IOException",
             Self::ParentNotDirectory => "org.apache.hadoop.fs.ParentNotDirectoryException",
             Self::PathIsNotEmptyDirectory => "org.apache.hadoop.fs.PathIsNotEmptyDirectoryException",
-            Self::QuotaExceeded => "org.apache.hadoop.hdfs.protocol.QuotaExceededException",
+            Self::NamesQuotaExceeded => "org.apache.hadoop.hdfs.protocol.NSQuotaExceededException",
+            Self::SpaceQuotaExceeded => "org.apache.hadoop.hdfs.protocol.DSQuotaExceededException",
             Self::Retriable => "org.apache.hadoop.ipc.RetriableException",
             Self::Security => "java.lang.SecurityException",
         }
@@ -74,7 +77,6 @@ impl From<Error> for Exception {
                 PathFault::NotEmpty => Class::PathIsNotEmptyDirectory,
                 PathFault::PermissionDenied | PathFault::ReadOnly => Class::AccessControl,
                 PathFault::Leased => Class::AlreadyBeingCreated,
-                PathFault::QuotaExceeded => Class::QuotaExceeded,
                 PathFault::TooShort
                 | PathFault::NotAbsolute
                 | PathFault::NameTooLong
@@ -86,6 +88,10 @@ impl From<Error> for Exception {
                 let advice = "pass what `dfs token show` prints as the `delegation` parameter";
                 return Class::Security.with(format_args!("The token is {fault}; {advice}"));
             }
+            Error::OverQuota(quota) => match quota.resource {
+                Resource::Names => Class::NamesQuotaExceeded,
+                Resource::Space => Class::SpaceQuotaExceeded,
+            },
             Error::Forbidden { .. } => Class::AccessControl,
             Error::Invalid { .. } | Error::OverLimit { .. } => Class::IllegalArgument,
             error if error.is_transient() => Class::Retriable,

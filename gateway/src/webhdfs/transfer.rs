@@ -83,7 +83,7 @@ impl Call<'_> {
         }
         let create = Change::Create {
             path: self.path.clone(),
-            content: self.receive(upload, self.client.writer(replication)).await?,
+            content: self.receive(upload, self.client.writer_for(&self.path, replication)).await?,
             properties: Properties { mode, replication, ..Properties::default() },
             existing: if overwrite { Existing::Replace } else { Existing::Refuse },
             parents,

@@ -40,10 +40,13 @@ fn blame(error: &(dyn std::error::Error + 'static)) -> Blame {
 }
 
 fn storage_blame(error: &proto::Error) -> Blame {
-    use proto::Error::{ClusterFull, Forbidden, Invalid, Io, OverLimit, Path};
+    use proto::Error::{ClusterFull, Forbidden, Invalid, Io, MetadataFull, OverLimit, OverQuota, Path};
     match error {
-        Invalid { .. } | OverLimit { .. } | Forbidden { .. } | ClusterFull => Blame::Job,
-        Path { .. } | Io { .. } => Blame::Task,
+        Invalid { .. } | OverLimit { .. } | Forbidden { .. } | ClusterFull | MetadataFull { .. } => {
+            Blame::Job
+        }
+        // Another attempt may find the room that a failed one or a backup has given back.
+        Path { .. } | Io { .. } | OverQuota(_) => Blame::Task,
         _ => Blame::Cluster,
     }
 }

@@ -25,8 +25,6 @@ const BUDGET_MB: &str = "mapreduce.task.io.sort.mb";
 const BUDGET_BYTES: &str = "quern.task.sort.bytes";
 /// Holds the output of a map over a whole chunk, so that it is sorted once and never spilled.
 const DEFAULT_BUDGET: usize = 256 << 20;
-/// Leaves out output files that have no records.
-const LAZY_OUTPUT: &str = "mapreduce.output.lazyoutputformat";
 /// Set for a run whose only purpose is to see what the mapper does: it writes no files.
 pub(super) const DRY_RUN: &str = "quern.task.dry.run";
 /// Characters kept of a status.
@@ -267,7 +265,7 @@ impl Task {
         fill(&mut part)?;
         // Staged files are numbered without gaps, so only the last can be left out.
         let is_last = self.0.outputs.borrow().len() == files;
-        if part.records() == 0 && is_last && self.settings().flag(LAZY_OUTPUT)? == Some(true) {
+        if part.records() == 0 && is_last && self.settings().flag(Settings::LAZY_OUTPUT)? == Some(true) {
             self.0.outputs.borrow_mut().pop();
             return Ok(());
         }

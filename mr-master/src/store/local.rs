@@ -8,10 +8,10 @@ use async_trait::async_trait;
 use client::{LocalStorage, Storage};
 use parking_lot::Mutex;
 use proto::job::{JobId, JobSpec};
-use proto::{DfsPath, Error, IoContext, Result};
+use proto::{DfsPath, Error, IoContext, PathFault, Result};
 use tempfile::TempDir;
 
-use super::{Store, StoredJob, Ticket, Workspace, check_target};
+use super::{Store, StoredJob, Ticket, Workspace, overwrite, overwrites};
 use crate::scheduler::Step;
 
 pub struct LocalStore {
@@ -31,7 +31,7 @@ impl LocalStore {
 impl Store for LocalStore {
     async fn create(&self, ticket: Arc<Ticket>, spec: Arc<JobSpec>) -> Result<StoredJob> {
         let beside = match &ticket.target {
-            Some(target) => check_target(&LocalStorage, target, &spec).await?.path,
+            Some(target) => check_target(target, &spec).await?,
             None => self.scratch.clone(),
         };
         let dir = TempDir::with_prefix_in(".quern-", beside.as_str()).context(&beside)?;
@@ -50,8 +50,12 @@ impl Store for LocalStore {
         match step {
             Step::Commit(commits) => LocalStorage.batch(None, workspace.commit(&commits)?).await.map(drop),
             Step::Publish(commits, _) => {
-                let changes = [workspace.commit(&commits)?, workspace.publish(ticket, spec)?].concat();
-                LocalStorage.batch(None, changes).await?;
+                LocalStorage.batch(None, workspace.commit(&commits)?).await?;
+                if let Some(target) = &ticket.target {
+                    // Something else may have appeared there while the job ran.
+                    check_target(target, spec).await?;
+                }
+                LocalStorage.batch(None, workspace.publish(ticket, spec)?).await?;
                 if ticket.target.is_some() { self.remove_files(ticket.id).await } else { Ok(()) }
             }
             Step::Abandon(_) => self.remove_files(ticket.id).await,
@@ -77,6 +81,23 @@ impl Store for LocalStore {
     async fn forget(&self, _: JobId) -> Result<()> {
         Ok(())
     }
+}
+
+/// Refuses a target that is in the way, and returns the nearest directory above it that exists.
+async fn check_target(target: &DfsPath, spec: &JobSpec) -> Result<DfsPath> {
+    match LocalStorage.find(target, false).await? {
+        Some(old) if overwrites(spec) => overwrite::check(&LocalStorage, target, &old.status, spec).await?,
+        Some(_) => return Err(PathFault::Exists.at(target)),
+        None => {}
+    }
+    for dir in std::iter::successors(target.parent(), DfsPath::parent) {
+        match LocalStorage.find(&dir, false).await? {
+            Some(entry) if entry.status.is_dir() => return Ok(entry.path),
+            Some(_) => return Err(PathFault::NotDirectory.at(dir)),
+            None => {}
+        }
+    }
+    Err(PathFault::IsRoot.at(target))
 }
 
 fn absolute(path: &Path) -> Result<DfsPath> {

@@ -2,18 +2,18 @@
 
 mod dfs;
 mod local;
+mod overwrite;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use client::Storage;
 use proto::auth::Claims;
 use proto::job::{JobId, JobSpec, JobState, Output, Policy};
-use proto::namespace::{Change, Entry, Existing, Properties};
+use proto::namespace::{Change, Existing, Properties};
 use proto::task::staged_name;
 use proto::units::Millis;
-use proto::{DfsPath, Error, PathFault, Result, Server};
+use proto::{DfsPath, Error, Result, Server};
 use serde::{Deserialize, Serialize};
 
 pub use self::dfs::DfsStore;
@@ -142,21 +142,6 @@ pub fn ends_term(error: &Error) -> bool {
 
 fn overwrites(spec: &JobSpec) -> bool {
     matches!(spec.output, Output::Directory { overwrite: true, .. })
-}
-
-/// Refuses a target that is in the way, and returns the nearest directory above it that exists.
-async fn check_target(storage: &dyn Storage, target: &DfsPath, spec: &JobSpec) -> Result<Entry> {
-    if storage.find(target, false).await?.is_some() && !overwrites(spec) {
-        return Err(PathFault::Exists.at(target));
-    }
-    for dir in std::iter::successors(target.parent(), DfsPath::parent) {
-        match storage.find(&dir, false).await? {
-            Some(entry) if entry.status.is_dir() => return Ok(entry),
-            Some(_) => return Err(PathFault::NotDirectory.at(dir)),
-            None => {}
-        }
-    }
-    Err(PathFault::IsRoot.at(target))
 }
 
 fn make_dir(path: &DfsPath, properties: Properties) -> Change {

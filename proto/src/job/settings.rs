@@ -34,6 +34,8 @@ pub mod keys {
 pub struct Settings(pub BTreeMap<String, String>);
 
 impl Settings {
+    /// Whether a task that has no records writes no part.
+    pub const LAZY_OUTPUT: &str = "mapreduce.output.lazyoutputformat";
     /// Stands for a value that its reader may not see.
     pub const HIDDEN: &str = "(hidden)";
 

@@ -24,7 +24,7 @@ use crate::auth::Rank;
 use crate::{Error, Result};
 
 /// Raised whenever a message changes shape. Peers of another version are refused.
-pub const PROTOCOL_VERSION: u32 = 2;
+pub const PROTOCOL_VERSION: u32 = 3;
 
 /// Bytes in one message: room for the splits of a job with a million input files.
 pub const MAX_MESSAGE: usize = 256 << 20;

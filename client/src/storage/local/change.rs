@@ -11,7 +11,7 @@ use proto::{DfsPath, Error, PathFault, Result};
 use rustix::fs::{AtFlags, CWD, RenameFlags, Timespec, Timestamps, UTIME_OMIT, renameat_with, utimensat};
 use rustix::io::Errno;
 
-use super::{AtPath, owners};
+use super::{AtPath, owners, protections};
 
 pub fn apply(change: Change) -> Result<()> {
     match change {
@@ -46,6 +46,9 @@ fn rename(from: &DfsPath, to: &DfsPath, existing: Existing) -> Result<()> {
     fs::symlink_metadata(from.as_str()).at(from)?;
     let rename_with = |flags| renameat_with(CWD, from.as_str(), CWD, to.as_str(), flags);
     let taken = fs::symlink_metadata(to.as_str()).is_ok();
+    if existing == Existing::ReplaceTree && Path::new(to.as_str()).exists() {
+        protections::inherit_tree(from, to)?;
+    }
     let renamed = match existing {
         Existing::Refuse if taken => Err(Errno::EXIST),
         Existing::Refuse => rename_with(RenameFlags::NOREPLACE),

@@ -1,8 +1,8 @@
 //! A local file that is being written.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt, fchown};
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -13,7 +13,8 @@ use proto::{DfsPath, Result, blocking};
 use tempfile::TempPath;
 
 use super::change::set_properties;
-use super::{AtPath, mode_without_acl, sync_all};
+use super::protections::inherit;
+use super::{AtPath, sync_all};
 use crate::FileSink;
 use crate::storage::DRAFT_PREFIX;
 
@@ -28,7 +29,7 @@ pub struct Draft {
 
 impl Draft {
     /// The file gets `properties` when it is finished. If they hold a mode, it is its owner's alone until then.
-    /// If they hold none, it is no more open than the file that it replaces.
+    /// It is no more open than the file that it replaces.
     pub fn new(target: DfsPath, mut properties: Properties) -> Result<Self> {
         let old = fs::symlink_metadata(target.as_str()).ok();
         if old.as_ref().is_some_and(|found| !found.is_file()) {
@@ -43,8 +44,9 @@ impl Draft {
         let mut builder = tempfile::Builder::new();
         builder.prefix(DRAFT_PREFIX).permissions(fs::Permissions::from_mode(mode));
         let (file, hidden) = builder.tempfile_in(target.join("..")?.as_str()).at(&target)?.into_parts();
-        if let (Some(old), None) = (old, properties.mode) {
-            properties.mode = Some(inherit(&file, &target, &old)?);
+        if let Some(old) = old {
+            let inherited = inherit(&file, &target, &old)?;
+            properties.mode = Some(properties.mode.map_or(inherited, |own| own & (inherited | 0o700)));
         }
         Ok(Self { target, properties, file, hidden: Some(hidden).into() })
     }
@@ -72,17 +74,6 @@ impl Draft {
         let Some(hidden) = self.hidden.lock().take() else { return Ok(()) };
         hidden.persist(self.target.as_str()).at(&self.target)
     }
-}
-
-/// Gives `file` the owner and group of the `old` one at `target`, as far as is allowed, and returns the mode for it.
-fn inherit(file: &File, target: &DfsPath, old: &Metadata) -> Result<u16> {
-    let mode = mode_without_acl(target, (old.mode() & 0o777) as u16)?;
-    let has_group = fchown(file, Some(old.uid()), Some(old.gid()))
-        .or_else(|_| fchown(file, None, Some(old.gid())))
-        .is_ok();
-    // In another group, anyone may have moved between the group and the others.
-    let shared = (mode >> 3) & mode & 0o7;
-    Ok(if has_group { mode } else { (mode & 0o700) | (shared << 3) | shared })
 }
 
 /// Dropping it removes the draft at once, even while a write still holds it.

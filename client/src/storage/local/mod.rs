@@ -4,6 +4,7 @@ mod change;
 mod draft;
 mod durable;
 mod owners;
+mod protections;
 mod read;
 
 use std::fs::{self, Metadata};

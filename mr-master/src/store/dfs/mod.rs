@@ -9,6 +9,8 @@
 //!
 //! Only `work` belongs to the submitter, and all changes inside it and at the output path are made with the
 //! submitter's rights. An ended job leaves the bare directory, from which the history can be rebuilt.
+//!
+//! All of a job's bytes count against the quotas over its output, or over the submitter's home if it has none.
 
 mod homes;
 mod provenance;
@@ -21,19 +23,20 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use client::{Client, Session, Storage};
 use proto::auth::Secret;
-use proto::job::{Content as BlobContent, JobId, JobReport, JobSpec, JobState, Program};
+use proto::job::{
+    Content as BlobContent, JobId, JobReport, JobSpec, JobState, Policy, Program, Provenance, Settings,
+};
+use proto::master::CheckOutput;
 use proto::namespace::{Change, Content, Existing, PIN, Properties, SYSTEM_DIR};
 use proto::{DfsPath, Error, LeaseId, Result, rpc};
 
 use self::records::{ENDING, PART, SPEC, TICKET};
-use super::{Store, StoredJob, Ticket, Workspace, check_target, empty_file, make_dir, remove};
+use super::{Store, StoredJob, Ticket, Workspace, empty_file, make_dir, overwrite, overwrites, remove};
 use crate::scheduler::{Part, Step};
 
 /// A specification up to this many bytes travels in the job's one batch. A larger one is written to
 /// chunkservers first, which costs more syncs and spares dfs-master's memory.
 const INLINE_SPEC: usize = 256 << 10;
-/// `wx`: what it takes to add an entry to a directory.
-const MAY_ADD: u8 = 0o3;
 
 pub struct DfsStore {
     client: Client,
@@ -75,12 +78,18 @@ impl DfsStore {
     /// The group that the output should have, once it is clear that the submitter may write it.
     async fn check_output(&self, ticket: &Ticket, spec: &JobSpec) -> Result<Option<String>> {
         let Some(target) = &ticket.target else { return Ok(None) };
-        let submitter = self.client.with_token(&self.secret.issue(&ticket.claims))?;
-        let above = check_target(&submitter, target, spec).await?;
-        if !ticket.claims.is_admin() {
-            submitter.check_access(&above.path, MAY_ADD).await?;
+        let submitter = self.submitter(ticket)?;
+        let check =
+            CheckOutput { path: target.clone(), replace: overwrites(spec), names: fewest_names(spec)? };
+        let nearest = submitter.master().call(&check).await?;
+        if check.replace {
+            check_overwrite(&submitter, target, spec).await?;
         }
-        Ok(Some(above.status.group))
+        Ok(Some(nearest.group))
+    }
+
+    fn submitter(&self, ticket: &Ticket) -> Result<Client> {
+        self.client.with_token(&self.secret.issue(&ticket.claims))
     }
 
     /// Writes what does not fit in the job's batch, and returns the changes for the rest.
@@ -109,7 +118,12 @@ impl DfsStore {
             state if ticket.keeps_files(state) => vec![parts, spec, &work.staging, &work.input],
             _ => vec![parts, spec, &work.root],
         };
-        done_with.into_iter().map(remove).chain(records::set(&dir.root, ENDING, report)).collect()
+        let mut changes: Vec<_> = done_with.into_iter().map(remove).collect();
+        if report.state == JobState::Failed {
+            changes.extend([spec, &work.input].map(|path| expendable(path, ticket)));
+        }
+        changes.extend(records::set(&dir.root, ENDING, report));
+        changes
     }
 }
 
@@ -124,7 +138,7 @@ impl Store for DfsStore {
             let owner = Some(ticket.claims.user.clone());
             changes.push(make_dir(&dir.work.root, Properties { owner, group, ..mode(0o700) }));
             changes.extend(as_submitter(&ticket, dir.work.prepare()));
-            changes.push(pin(&dir, &spec));
+            changes.extend([pin(&dir, &spec), charge(&dir.root, &ticket)?]);
             changes.extend(records::set(&dir.root, TICKET, &*ticket));
             self.batch(changes).await?;
             self.reuse(&dir, &ticket, &spec).await
@@ -155,6 +169,10 @@ impl Store for DfsStore {
                 [commit(commits)].into_iter().chain(marks).collect::<Result<Vec<_>>>()?.concat()
             }
             Step::Publish(commits, report) => {
+                if let Some(target) = ticket.target.as_ref().filter(|_| overwrites(spec)) {
+                    // Something else may have appeared there while the job ran.
+                    check_overwrite(&self.submitter(ticket)?, target, spec).await?;
+                }
                 let note = provenance::record(&dir.work.output, ticket, spec);
                 let publish = as_submitter(ticket, [note].into_iter().chain(dir.work.publish(ticket, spec)?));
                 [commit(commits)?, publish, self.end(&dir, ticket, report)].concat()
@@ -185,6 +203,41 @@ impl Store for DfsStore {
     async fn tidy(&self) -> Result<()> {
         self.trim_cache().await
     }
+}
+
+async fn check_overwrite(submitter: &Client, target: &DfsPath, spec: &JobSpec) -> Result<()> {
+    let (status, attributes) = tokio::join!(submitter.stat(target), submitter.attributes(target));
+    match client::if_present(status)? {
+        Some(status) if !attributes?.contains_key(Provenance::ATTRIBUTE) => {
+            overwrite::check(submitter, target, &status, spec).await
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The output directory and the parts that are certain to be in it.
+fn fewest_names(spec: &JobSpec) -> Result<u64> {
+    let policy = Policy::from_settings(&spec.code.settings)?;
+    let is_lazy = spec.code.settings.flag(Settings::LAZY_OUTPUT)? == Some(true);
+    let parts = match spec.code.reduces {
+        _ if is_lazy => 0,
+        0 => spec.splits.len() as u64,
+        reduces => reduces.into(),
+    };
+    Ok(1 + u64::from(policy.mark_success) + parts)
+}
+
+/// Makes the bytes below `path` count against the submitter's quotas.
+fn charge(path: &DfsPath, ticket: &Ticket) -> Result<Change> {
+    let to = match &ticket.target {
+        Some(target) => target.clone(),
+        None => DfsPath::home_of(&ticket.claims.user)?,
+    };
+    Ok(Change::Charge { path: path.clone(), to })
+}
+
+fn expendable(path: &DfsPath, ticket: &Ticket) -> Change {
+    Change::MarkExpendable { path: path.clone(), user: ticket.claims.user.clone() }
 }
 
 /// Records that a part is committed.

@@ -2,15 +2,17 @@
 //!
 //! Each committed part is also kept, sharing its chunks, under `/.quern/cache/<user>/<key>/`. A later job
 //! starts with those of its parts already committed. Losing an entry costs only the time to make it again.
+//!
+//! The files are pins, so they count against a quota only once the output has gone, and then go when room is short.
 
 use proto::job::{AttemptId, ContentHash, JobSpec, TaskId};
-use proto::namespace::{Change, Existing, Properties};
+use proto::namespace::{Change, Existing, PIN, Properties};
 use proto::task::{TaskStats, staged_name};
 use proto::units::{self, GIB, Millis};
 use proto::{DfsPath, Error, Result};
 
 use super::records::{self, PART};
-use super::{DfsStore, JobDir, as_submitter, mark, mode};
+use super::{DfsStore, JobDir, as_submitter, charge, expendable, mark, mode};
 use crate::scheduler::{Commit, Part};
 use crate::store::{Ticket, make_dir, remove};
 
@@ -43,8 +45,13 @@ impl DfsStore {
             changes.extend([remove(&entry), make_dir(&entry, mode(0o700))]);
             for n in 0..part.success.files.len() {
                 let staged = dir.work.staging.join(&staged_name(part.attempt.id, n))?;
-                changes.push(copy(staged, entry.join(&n.to_string())?));
+                let (path, properties) = (
+                    entry.join(&n.to_string())?,
+                    Properties { replication: Some(PIN), ..Properties::default() },
+                );
+                changes.extend([copy(staged, path.clone()), Change::Set { path, properties }]);
             }
+            changes.extend([charge(&entry, ticket)?, expendable(&entry, ticket)]);
             changes.extend(records::set(&entry, PART, part));
         }
         Ok(changes)
@@ -74,8 +81,8 @@ impl DfsStore {
             }
             match self.batch(changes).await {
                 Ok(()) => reused.append(&mut parts),
-                // An entry went meanwhile, so these maps run.
-                Err(Error::Path { .. }) => {}
+                // An entry went meanwhile, or there is no room for it yet, so these maps run.
+                Err(Error::Path { .. } | Error::OverQuota(_)) => {}
                 Err(error) => return Err(error),
             }
         }

@@ -1,9 +1,15 @@
+mod cost;
+mod replacing;
+mod space;
+mod totals;
+
 use std::time::Duration;
 
+use proto::admin::User;
 use proto::auth::{Claims, Rank};
 use proto::chunk::{Extent, Written};
 use proto::master::{Batch, List};
-use proto::namespace::{Change, Content, Existing, FileRef, PIN, Properties, Quota};
+use proto::namespace::{Change, Content, Destination, Existing, FileRef, PIN, Properties, Quota};
 use proto::{DfsPath, Error, PathFault, rpc};
 
 use super::*;
@@ -67,6 +73,26 @@ fn setrep(at: &str, replication: u8) -> Change {
 
 fn extend(lease: LeaseId, offset: u64, written: Written) -> Change {
     Change::Extend { lease, offset, written, producers: Vec::new() }
+}
+
+fn reserve(at: &str, chunk: ChunkId, length: u32) -> Change {
+    Change::Reserve { destination: Destination::Path(path(at)), chunk, length }
+}
+
+fn quota(at: &str, names: Option<u64>, bytes: Option<u64>) -> Change {
+    Change::SetQuota { path: path(at), quota: Quota { names, bytes } }
+}
+
+fn charge(at: &str, to: &str) -> Change {
+    Change::Charge { path: path(at), to: path(to) }
+}
+
+fn expendable(at: &str, user: &str) -> Change {
+    Change::MarkExpendable { path: path(at), user: user.to_owned() }
+}
+
+fn as_user(user: &str) -> Change {
+    Change::ActAs(Some(claims(user)))
 }
 
 impl Rig {
@@ -133,9 +159,18 @@ impl Rig {
     }
 
     fn put(&mut self, at: &str, length: u64) -> ChunkId {
-        let chunk = self.allocate("root");
-        self.ok(create(at, vec![Content::Written(written(chunk, length))]));
-        chunk
+        self.write("root", at, length as u32).unwrap()
+    }
+
+    /// As a client writes a file.
+    fn write(&mut self, user: &str, at: &str, length: u32) -> Result<ChunkId> {
+        let chunk = self.allocate(user);
+        self.batch(user, [reserve(at, chunk, length)])?;
+        self.batch(user, [create(at, vec![Content::Written(written(chunk, length.into()))])]).map(|_| chunk)
+    }
+
+    fn trash(&self, user: &str) -> Vec<String> {
+        self.fs.list_trash(&claims(user)).iter().map(|item| item.path.to_string()).collect()
     }
 
     /// The lease, and the chunk that it reopened.
@@ -161,75 +196,6 @@ impl Rig {
                 return all;
             }
         }
-    }
-
-    /// Counts afresh all that the tables keep running totals of.
-    fn check_totals(&self) {
-        let (fs, mut references) = (&self.fs, BTreeMap::new());
-        for (id, inode) in fs.inodes.iter() {
-            for piece in inode.pieces() {
-                let (count, highest) = references.entry(piece.chunk).or_insert((0, 0));
-                (*count, *highest) = (*count + 1, inode.replication.max(*highest));
-            }
-            let children: Vec<_> = fs.names.of(FileId(id)).map(|(_, child)| *child).collect();
-            assert!(children.iter().all(|child| fs.inodes[child.0].parent.0 == id));
-            let counted = children.iter().fold(inode.usage(), |sum, child| sum + fs.usage(*child));
-            assert_eq!(rpc::encode(&counted), rpc::encode(&fs.usage(FileId(id))));
-            assert_eq!(fs.status(FileId(id)).children, children.len() as u64);
-        }
-        let recorded =
-            fs.chunks_from(ChunkId(0)).map(|(id, chunk)| (id, (chunk.references, chunk.replication)));
-        assert_eq!(recorded.collect::<BTreeMap<_, _>>(), references);
-    }
-}
-
-#[test]
-fn random_batches_apply_whole_or_not_at_all_and_leak_nothing() {
-    for seed in 0..20 {
-        let (mut rig, mut random) = (Rig::new(), fastrand::Rng::with_seed(seed));
-        let tables =
-            |fs: &FileSystem| rpc::encode(&(&fs.inodes, &fs.directories, &fs.chunks, &fs.trash, &fs.leases));
-        let mut failures = 0;
-        for _ in 0..150 {
-            let mut changes = Vec::new();
-            for _ in 0..random.usize(1..4) {
-                let mut pick = || {
-                    (0..random.usize(1..4)).fold("/t".to_owned(), |at, _| format!("{at}/{}", random.u8(..3)))
-                };
-                let (a, b) = (pick(), pick());
-                changes.push(match random.u8(..13) {
-                    0..=2 => {
-                        create(&a, vec![Content::Written(written(rig.allocate("root"), random.u64(..100)))])
-                    }
-                    3 => mkdir(&a),
-                    4 => remove(&a, random.bool()),
-                    5 => rename(
-                        &a,
-                        &b,
-                        [Existing::Refuse, Existing::Replace, Existing::ReplaceTree][random.usize(..3)],
-                    ),
-                    6 => copy(&a, &b, random.u8(..4) == 0),
-                    7 => Change::Concat { target: path(&a), sources: vec![path(&b)] },
-                    8 => Change::Truncate { path: path(&a), length: random.u64(..50) },
-                    9 => Change::Restore { path: path(&a) },
-                    10 | 11 => setrep(&random.choice(rig.list("/", true, 1000)).unwrap(), random.u8(1..5)),
-                    _ => Change::Acquire { file: FileRef::Path(path(&a)), steal: false },
-                });
-            }
-            let before = (tables(&rig.fs), rig.list("/", true, 1000));
-            if rig.batch("root", changes).is_err() {
-                failures += 1;
-                assert_eq!((tables(&rig.fs), rig.list("/", true, 3)), before, "seed {seed}");
-            }
-            rig.check_totals();
-        }
-        assert!((10..140).contains(&failures), "seed {seed}: {failures}");
-        rig.fs = rpc::decode(&rpc::encode(&rig.fs)).unwrap();
-        rig.batch("root", [remove("/t", false), Change::EmptyTrash]).unwrap();
-        rig.command(Command::EndSessions(vec![session("root")])).unwrap();
-        assert!(rig.fs.chunks.is_empty() && rig.fs.unpublished.is_empty() && rig.fs.leases.is_empty());
-        assert!(rig.fs.demands.is_empty());
-        assert_eq!(rig.fs.inodes.iter().count(), 5, "the root, /tmp, /user and two homes");
     }
 }
 
@@ -371,7 +337,7 @@ fn quotas_count_names_and_replicated_bytes() {
     assert_eq!(rig.fault("root", mkdir("/q/x/y")), over);
     let (lease, tail) = rig.acquire("/q/sub/a");
     let refusal = rig.batch("root", [extend(lease, 10, written(tail.unwrap(), 11))]);
-    assert_eq!(refusal, Err(PathFault::QuotaExceeded.at("/q/sub/a")));
+    assert_eq!(refusal.unwrap_err().path_fault(), over);
     // Moving within a directory that is over its quota adds nothing to it.
     rig.ok(Change::SetQuota { path: path("/q"), quota: Quota { names: Some(1), bytes: Some(1) } });
     rig.ok(rename("/q/sub/a", "/q/a", Existing::Refuse));
