@@ -9,6 +9,7 @@ mod job_recovery;
 mod jobs;
 mod lifecycle;
 mod linearizability;
+mod master_damage;
 mod masters;
 mod repair;
 mod replacing;
