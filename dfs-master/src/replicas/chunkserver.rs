@@ -43,8 +43,9 @@ pub struct Chunkserver {
     pub outbox: VecDeque<Order>,
     /// The orders in the last reply, in case it was lost.
     pub unconfirmed: Vec<Order>,
-    /// Replicas of live chunks that it has been told to delete. They no longer count.
-    pub condemned: BTreeSet<ChunkId>,
+    /// Replicas of live chunks that it has been told to delete, with their lengths. They no longer count.
+    pub condemned: BTreeMap<ChunkId, u32>,
+    condemned_bytes: u64,
     /// Copies to it that are under way, with their length and deadline.
     pub incoming: BTreeMap<ChunkId, (u32, Millis)>,
     pub incoming_bytes: u64,
@@ -94,7 +95,8 @@ impl Chunkserver {
             last_tally: Tally::default(),
             outbox: VecDeque::new(),
             unconfirmed: Vec::new(),
-            condemned: BTreeSet::new(),
+            condemned: BTreeMap::new(),
+            condemned_bytes: 0,
             incoming: BTreeMap::new(),
             incoming_bytes: 0,
             verifying: BTreeSet::new(),
@@ -113,9 +115,9 @@ impl Chunkserver {
         self.expected || (self.alive && !self.has_reported())
     }
 
-    /// The bytes that it holds or is about to.
+    /// The bytes that it will hold once it has carried out its orders.
     pub fn bytes(&self) -> u64 {
-        self.tally.bytes + self.incoming_bytes
+        (self.tally.bytes + self.incoming_bytes).saturating_sub(self.condemned_bytes)
     }
 
     pub fn vouches(&self, replica: &Replica) -> bool {
@@ -148,6 +150,16 @@ impl Chunkserver {
         }
     }
 
+    pub fn condemn(&mut self, chunk: ChunkId, length: u32) {
+        self.end_deletion(chunk);
+        self.condemned.insert(chunk, length);
+        self.condemned_bytes += u64::from(length);
+    }
+
+    pub fn end_deletion(&mut self, chunk: ChunkId) {
+        self.condemned_bytes -= self.condemned.remove(&chunk).map_or(0, u64::from);
+    }
+
     pub fn end_copy(&mut self, chunk: ChunkId) -> bool {
         self.incoming.remove(&chunk).map(|(length, _)| self.incoming_bytes -= u64::from(length)).is_some()
     }
@@ -157,6 +169,7 @@ impl Chunkserver {
         self.outbox.clear();
         self.unconfirmed.clear();
         self.condemned.clear();
+        self.condemned_bytes = 0;
         self.incoming.clear();
         self.incoming_bytes = 0;
         self.verifying.clear();

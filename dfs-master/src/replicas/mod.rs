@@ -12,6 +12,8 @@ mod rebalance;
 mod repair;
 mod reports;
 mod standing;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -165,7 +167,7 @@ impl Replicas {
             replica.holds(piece.length)
                 && replica.length == piece.length
                 && server.in_service()
-                && !server.condemned.contains(&piece.chunk)
+                && !server.condemned.contains_key(&piece.chunk)
         });
         let chain: Vec<_> = fit.map(|(_, server)| server.server.clone()).collect();
         (chain.len() >= replication.into()).then_some(chain)

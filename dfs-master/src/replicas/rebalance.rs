@@ -45,7 +45,7 @@ impl Replicas {
             }
             let fits = |_, server: &Chunkserver| {
                 (server.bytes() + u64::from(chunk.length)) as f64 <= share(server)
-                    && !server.condemned.contains(&id)
+                    && !server.condemned.contains_key(&id)
             };
             let Some(target) = self.choose(&candidates, &standing.kept, fits) else { continue };
             if !chunk.sealed {

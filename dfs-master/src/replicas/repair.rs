@@ -184,7 +184,7 @@ impl Replicas {
             Some(Need::AnotherRack) => (standing.kept.len() + 1, true),
         };
         while taken.len() < goal {
-            let fits = |_, server: &Chunkserver| !server.condemned.contains(&id);
+            let fits = |_, server: &Chunkserver| !server.condemned.contains_key(&id);
             let Some(ideal) = self.choose(candidates, &taken, fits) else { return true };
             let crowding = self.crowding(ideal, &taken);
             if elsewhere && crowding > 0 {
@@ -251,7 +251,7 @@ impl Replicas {
         }
         for slot in surplus {
             if !self.server(slot).incoming.contains_key(&id) {
-                self.servers[usize::from(slot)].condemned.insert(id);
+                self.servers[usize::from(slot)].condemn(id, chunk.length);
                 self.order_deletion(slot, id, now);
             }
         }

@@ -127,7 +127,7 @@ impl Replicas {
         let (server, known) = (&mut self.servers[usize::from(slot)], fs.chunk(chunk));
         let (length, condition) = match state {
             ReplicaState::Gone => {
-                server.condemned.remove(&chunk);
+                server.end_deletion(chunk);
                 if known.is_some_and(|chunk| chunk.references == 0) {
                     server.intact_from = Some(fs.history.next_chunk());
                 }
@@ -136,7 +136,7 @@ impl Replicas {
             }
             _ if known.is_none() && fs.is_freed(chunk) => return self.order_deletion(slot, chunk, now),
             // A late write or copy can bring a replica back before its deletion has been reported.
-            _ if server.condemned.contains(&chunk) => return self.order_deletion(slot, chunk, now),
+            _ if server.condemned.contains_key(&chunk) => return self.order_deletion(slot, chunk, now),
             ReplicaState::Stored { length } => {
                 (u32::try_from(length).unwrap_or(u32::MAX), Condition::Reported)
             }

@@ -42,7 +42,9 @@ impl Standing {
 impl Replicas {
     pub(super) fn standing(&self, id: ChunkId, chunk: &Chunk, now: Millis) -> Standing {
         let mut standing = Standing::default();
-        for (replica, server) in self.replicas_of(id).filter(|(_, server)| !server.condemned.contains(&id)) {
+        for (replica, server) in
+            self.replicas_of(id).filter(|(_, server)| !server.condemned.contains_key(&id))
+        {
             standing
                 .damaged
                 .extend((server.alive && replica.condition == Condition::Damaged).then_some(replica.slot));
