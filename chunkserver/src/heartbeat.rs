@@ -7,8 +7,8 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use proto::heartbeat::{HEARTBEAT_INTERVAL, Heartbeat, HeartbeatReply};
-use proto::{Address, ChunkId, Error, Result, blocking};
-use tokio::sync::{mpsc, watch};
+use proto::{Address, ChunkId, Error, Result};
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -25,7 +25,7 @@ const GOODBYE_TIMEOUT: Duration = Duration::from_millis(300);
 #[derive(Default)]
 pub struct Reports {
     reporters: Mutex<HashMap<Address, Reporter>>,
-    news: watch::Sender<()>,
+    news: Notify,
     /// The group's members, as its leader last named them.
     members: watch::Sender<Vec<Address>>,
 }
@@ -34,7 +34,7 @@ impl Reports {
     /// Tells the masters without waiting for the next beat.
     pub fn announce(&self, finished: &[ChunkId]) {
         self.reporters.lock().values_mut().for_each(|reporter| reporter.note_finished(finished));
-        self.news.send_replace(());
+        self.news.notify_waiters();
     }
 
     pub fn members(&self) -> Vec<Address> {
@@ -87,10 +87,10 @@ enum Standing {
 }
 
 async fn beat_to(node: Arc<Node>, master: Address, orders: mpsc::Sender<Orders>) {
-    let mut news = node.reports.news.subscribe();
     let (mut standing, mut pause) = (None, FIRST_PAUSE);
     loop {
-        news.mark_unchanged();
+        // News that comes during the beat counts too.
+        let news = node.reports.news.notified();
         let outcome = beat(&node, &master, &orders).await;
         let now = match &outcome {
             Ok(standing) => *standing,
@@ -111,8 +111,9 @@ async fn beat_to(node: Arc<Node>, master: Address, orders: mpsc::Sender<Orders>)
         }
         let is_settled = now == Standing::Leader && !owes_full_report;
         tokio::select! {
+            biased;
             () = sleep(if is_settled { HEARTBEAT_INTERVAL } else { pause }) => {}
-            _ = news.changed(), if outcome.is_ok() => {}
+            () = news, if outcome.is_ok() => {}
         }
     }
 }
@@ -137,11 +138,11 @@ async fn beat(node: &Arc<Node>, master: &Address, orders: &mpsc::Sender<Orders>)
 }
 
 async fn next_beat(node: &Arc<Node>, master: &Address) -> Result<Heartbeat> {
-    let (node, master) = (node.clone(), master.clone());
-    blocking(move || {
-        let changes = node.store.take_changes();
-        node.reports.reporters.lock().values_mut().for_each(|reporter| reporter.note(&changes));
-        node.reports.with(&master, |reporter| reporter.beat(&node.store, node.load()))
+    let (sender, master) = (node.clone(), master.clone());
+    node.on_disk(move |store| {
+        let changes = store.take_changes();
+        sender.reports.reporters.lock().values_mut().for_each(|reporter| reporter.note(&changes));
+        sender.reports.with(&master, |reporter| reporter.beat(store, sender.load()))
     })
     .await
 }

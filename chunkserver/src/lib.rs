@@ -10,6 +10,7 @@ mod records;
 mod repair;
 mod reporter;
 mod scrub;
+mod server;
 mod share;
 pub mod store;
 mod write;
@@ -18,15 +19,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use proto::chunk::Ping;
 use proto::rpc::Listener;
 use proto::units::{GIB, MIB};
 use proto::{Host, Result, blocking};
-use tokio::sync::mpsc;
-use tokio::task::JoinSet;
 
-use self::node::Node;
-pub use self::reporter::Reporter;
+pub use self::node::Spawner;
+use self::reporter::Reporter;
+pub use self::server::Chunkserver;
 use self::store::{Directory, Disk, Limits, Store};
 
 #[derive(Clone, Debug)]
@@ -52,36 +51,19 @@ impl Default for Config {
 
 /// Runs a chunkserver until `host.shutdown` is cancelled.
 pub async fn serve(host: Host, listener: Listener, config: Config) -> Result<()> {
-    let paths = if config.disks.is_empty() { vec![host.dir.join("chunks")] } else { config.disks };
-    let (disk_count, limits) = (paths.len(), Limits { reserved: config.reserved, capacity: config.capacity });
+    let paths = if config.disks.is_empty() { vec![host.dir.join("chunks")] } else { config.disks.clone() };
+    let limits = Limits { reserved: config.reserved, capacity: config.capacity };
     let store = blocking(move || {
         let disks = paths.into_iter().map(|path| Ok(Arc::new(Directory::claim(path)?) as Arc<dyn Disk>));
         Store::open(disks.collect::<Result<_>>()?, limits)
     });
-    let (small_writes, small_queue) = write::small_queue();
-    let (socket_name, socket) = share::bind()?;
-    let node = Arc::new(Node::new(host, store.await?, small_writes, socket_name));
+    let mut server = Chunkserver::start(host, store.await?, &config, None);
+    let node = server.node.clone();
     metrics::register(&node);
+    server.background.spawn(share::serve(node.clone(), share::bind(&node.socket_name)?));
 
-    let (orders, order_queue) = mpsc::channel(orders::MAX_QUEUED);
-    let mut background = JoinSet::new();
-    for _ in 0..disk_count {
-        background.spawn(write::commit_small(node.clone(), small_queue.clone()));
-    }
-    background.spawn(share::serve(node.clone(), socket));
-    background.spawn(orders::carry_out(node.clone(), order_queue, config.repair_rate));
-    background.spawn(scrub::run(node.clone(), config.scrub_every));
-
-    let routes = (node.host.routes(node.clone()))
-        .call(|_, _, Ping| async { Ok(()) })
-        .upload(write::segment)
-        .upload(write::small)
-        .upload(records::append)
-        .call(records::release)
-        .download(read::range)
-        .download(read::small)
-        .call(share::describe);
     let shutdown = &node.host.shutdown;
-    let serving = async { listener.serve(routes, shutdown).await.inspect_err(|_| shutdown.cancel()) };
-    tokio::join!(serving, heartbeat::run(node.clone(), orders)).0
+    let serving =
+        async { listener.serve(server.routes(), shutdown).await.inspect_err(|_| shutdown.cancel()) };
+    tokio::join!(serving, server.send_heartbeats()).0
 }

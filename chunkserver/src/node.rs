@@ -4,16 +4,20 @@ use std::sync::Arc;
 
 use proto::auth::{Grant, Scope};
 use proto::{Error, Host, Result, blocking, units};
-use tokio::sync::{Notify, Semaphore, SemaphorePermit, mpsc};
+use tokio::sync::{Notify, Semaphore, SemaphorePermit, mpsc, oneshot};
 
 use crate::heartbeat::Reports;
 use crate::metrics::Traffic;
 use crate::records::Holders;
+use crate::share;
 use crate::store::Store;
 use crate::write::SmallWrite;
 
 /// Writes and copies under way, each of which may hold a few MiB.
 const MAX_WRITES: usize = 1024;
+
+/// Runs work that waits for a disk, at a time of its own choosing. A simulation gives one in place of threads.
+pub type Spawner = Box<dyn Fn(Box<dyn FnOnce() + Send>) + Send + Sync>;
 
 pub struct Node {
     pub host: Host,
@@ -27,6 +31,7 @@ pub struct Node {
     /// Where readers on this machine get descriptors.
     pub socket_name: String,
     writes: Semaphore,
+    spawner: Option<Spawner>,
 }
 
 impl Node {
@@ -34,11 +39,20 @@ impl Node {
         host: Host,
         store: Store,
         small_writes: mpsc::Sender<SmallWrite>,
-        socket_name: String,
+        spawner: Option<Spawner>,
     ) -> Self {
-        let (reports, holders, traffic, segment_committed) = Default::default();
-        let writes = Semaphore::new(MAX_WRITES);
-        Self { host, store, reports, holders, traffic, small_writes, segment_committed, socket_name, writes }
+        Self {
+            host,
+            store,
+            reports: Reports::default(),
+            holders: Holders::default(),
+            traffic: Traffic::default(),
+            small_writes,
+            segment_committed: Notify::new(),
+            socket_name: share::socket_name(),
+            writes: Semaphore::new(MAX_WRITES),
+            spawner,
+        }
     }
 
     pub fn check(&self, grant: &Grant, scope: Scope<'_>) -> Result<()> {
@@ -61,6 +75,9 @@ impl Node {
         work: impl FnOnce(&Store) -> T + Send + 'static,
     ) -> T {
         let node = self.clone();
-        blocking(move || work(&node.store)).await
+        let Some(spawn) = &self.spawner else { return blocking(move || work(&node.store)).await };
+        let (done, result) = oneshot::channel();
+        spawn(Box::new(move || drop(done.send(work(&node.store)))));
+        result.await.expect("a spawner runs what it is given")
     }
 }

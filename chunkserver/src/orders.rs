@@ -51,6 +51,7 @@ pub async fn carry_out(node: Arc<Node>, mut queue: mpsc::Receiver<Orders>, repai
     foreman.tasks.spawn(compact(foreman.node.clone(), foreman.has_deleted.clone()));
     loop {
         tokio::select! {
+            biased;
             Some(Ok(done)) = foreman.tasks.join_next() => foreman.finish(done),
             Some(orders) = queue.recv() => foreman.start(orders).await,
             else => return,

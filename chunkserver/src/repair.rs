@@ -9,7 +9,7 @@ use futures_util::{StreamExt, stream};
 use proto::chunk::Extent;
 use proto::fetch::Fetch;
 use proto::frame::{BLOCK, Frame};
-use proto::{Error, Pace, Result, Server, blocking, chain, units};
+use proto::{Error, Pace, Result, Server, chain, units};
 use tokio::sync::Semaphore;
 
 use crate::node::Node;
@@ -54,7 +54,7 @@ impl Repairer {
             let mut copying = self.begin(copy);
             let mut draft = self.node.on_disk(move |store| store.draft(chunk, length)).await?;
             while let Some(frame) = copying.next().await? {
-                draft = blocking(move || draft.write(&frame).map(|()| draft)).await?;
+                draft = self.node.on_disk(move |_| draft.write(&frame).map(|()| draft)).await?;
             }
             self.node.on_disk(move |store| store.install(draft)).await
         };

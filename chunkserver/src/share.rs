@@ -29,10 +29,12 @@ const MAX_CALLERS: usize = 256;
 /// How long a caller may take, and the pause when descriptors have run out.
 const TIMEOUT: Duration = Duration::from_secs(2);
 
-pub fn bind() -> Result<(String, UnixListener)> {
-    let name = format!("quern-{:032x}", fastrand::u128(..));
-    let socket = UnixListener::bind(format!("\0{name}")).context(SOCKET)?;
-    Ok((name, socket))
+pub fn socket_name() -> String {
+    format!("quern-{:032x}", fastrand::u128(..))
+}
+
+pub fn bind(name: &str) -> Result<UnixListener> {
+    UnixListener::bind(format!("\0{name}")).context(SOCKET)
 }
 
 pub async fn describe(

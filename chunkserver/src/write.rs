@@ -11,7 +11,7 @@ use proto::chain::{self, PATIENCE};
 use proto::chunk::{MAX_CHUNK, MAX_SEGMENT, MAX_SMALL_CHUNKS, SMALL_CHUNK, WriteChunk, WriteSmall};
 use proto::frame::{Decoder, Frame, cut_short};
 use proto::rpc::Body;
-use proto::{Error, Result, blocking};
+use proto::{Error, Result};
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio::time::timeout;
 
@@ -113,7 +113,7 @@ async fn store(node: &Arc<Node>, request: &WriteChunk, upload: &mut Upload) -> R
     let mut append = node.on_disk(move |store| store.append(permit.chunk, permit.version, start)).await?;
     while append.end() < end {
         let frame = upload.frame(append.end(), end - append.end()).await?;
-        append = blocking(move || append.write(&frame).map(|()| append)).await?;
+        append = node.on_disk(move |_| append.write(&frame).map(|()| append)).await?;
     }
     upload.finish().await;
 

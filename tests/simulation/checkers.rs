@@ -1,66 +1,119 @@
-//! The promises. Each failure's message begins with the one that was broken.
+//! The promises, and what clients have been told. Each failure's message begins with the promise that was broken.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::time::Duration;
 
+use axum::extract::Request;
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+use bytes::Bytes;
 use dfs_master::{Census, Command};
-use proto::chunk::Located;
+use proto::auth::{Claims, Rank, SERVER_USER};
+use proto::chunk::{Located, WriteChunk, WriteSmall};
 use proto::master::List;
 use proto::namespace::Entry;
+use proto::rpc::Upload;
 use proto::units::Millis;
-use proto::{DfsPath, rpc};
+use proto::{Address, ChunkId, DfsPath, Error, rpc};
+use tokio::time::sleep;
 
-use crate::chunkservers::{self, place_of};
+use crate::chunkservers::{SCRUB_EVERY, place_of};
 use crate::masters::MASTERS;
-use crate::world::{Machine, Sim, server_rights};
-use crate::writers::{Account, Accounts, CLIENTS, RECORDS};
+use crate::workloads::{APPENDED, CLIENTS, RECORDS};
+use crate::world::Sim;
 
 /// How long after the last fault all must be well: past the time after which a copy is tried again.
 const RECOVERY: Millis = 200_000;
 
-/// `None` while the leader is waiting for reports.
-fn all_files(sim: &Sim) -> Option<Vec<Entry>> {
-    let list = List { path: DfsPath::root(), recursive: false, with_extents: true, after: None, limit: 100 };
-    Some(sim.world().group.leading_core().list(&server_rights(), &list, sim.now()).ok()?.entries)
+#[derive(Default)]
+pub struct Model {
+    /// All that each file may hold: more than one thing after a change with an unknown outcome.
+    pub files: BTreeMap<DfsPath, Vec<Option<Bytes>>>,
+    pub ever_put: Vec<Bytes>,
+    pub appended: Appended,
+    /// Each begins with its place here.
+    pub records: Vec<Bytes>,
+    /// The records that each successful flush acknowledged, in order.
+    pub flushes: Vec<Vec<usize>>,
+    /// Clients that have succeeded since the last fault.
+    pub finished: usize,
+    pub last_error: Option<Error>,
+    /// What has been sent to each replica, by its server's port.
+    writes: BTreeMap<(ChunkId, u16), Vec<Range<u64>>>,
 }
 
-/// Whatever a replica serves, at any time, is what was committed.
-pub async fn keep_reading(sim: Sim) {
-    while sim.is_stormy() {
-        sim.idle(0..1000).await;
-        let extents: Vec<_> = all_files(&sim).into_iter().flatten().flat_map(|file| file.extents).collect();
-        let Some(Located { extent, replicas }) = extents.get(sim.pick(0..extents.len() + 1)) else {
-            continue;
-        };
-        for replica in replicas {
-            if let Ok(bytes) = chunkservers::read(&sim, Machine::Client(0), replica, *extent).await {
-                assert!(sim.world().sent[&extent.chunk].starts_with(&bytes), "reads are right: {extent:?}");
-            }
-        }
+/// The file holds some first part of what was sent, and no less than was acknowledged.
+#[derive(Default)]
+pub struct Appended {
+    pub sent: Vec<u8>,
+    pub acknowledged: usize,
+}
+
+impl Appended {
+    pub fn acknowledge(&mut self) {
+        self.acknowledged = self.sent.len();
+    }
+
+    pub fn settle_at(&mut self, length: usize) {
+        let possible = self.acknowledged..=self.sent.len();
+        assert!(possible.contains(&length), "acknowledged data is right: {length} bytes, not {possible:?}");
+        self.sent.truncate(length);
+        self.acknowledge();
     }
 }
 
-pub async fn check_outcome(sim: &Sim, accounts: Accounts) {
-    eventually(sim, || (accounts.borrow().len() < CLIENTS).then(|| "writers get on".to_owned())).await;
-    // Long enough for every machine to be back, and every late message to have arrived.
-    sim.sleep(13_000).await;
-    eventually(sim, || unsettled(sim)).await;
+impl Model {
+    pub fn possible(&self, path: &DfsPath) -> Vec<Option<Bytes>> {
+        self.files.get(path).cloned().unwrap_or_else(|| vec![None])
+    }
 
-    let files = all_files(sim).expect("the cluster has settled");
-    let contents =
-        |path: &str| files.iter().find(|file| file.path.as_str() == path).map(|file| read(sim, file));
-    let log = String::from_utf8(contents(RECORDS).unwrap_or_default()).unwrap();
-    for Account { files, records } in accounts.borrow().iter() {
-        for (path, allowed) in files {
-            assert!(allowed.contains(&contents(path.as_str())), "acknowledged data is right: {path}");
+    /// Sees every request that anyone sends.
+    pub fn note_write(&mut self, to: &Address, request: &Request) {
+        let segment = head_of(request).map(|WriteChunk { permit, range, .. }| (permit.chunk, range));
+        let small = head_of(request).into_iter().flat_map(|WriteSmall(permits)| permits);
+        for (chunk, new) in small.map(|permit| (permit.chunk, 0..1)).chain(segment) {
+            let earlier = self.writes.entry((chunk, to.port())).or_default();
+            let is_new = earlier.iter().all(|old| old.end <= new.start || new.end <= old.start);
+            assert!(is_new, "each offset is written once: {new:?} of {chunk}, after {earlier:?}");
+            earlier.push(new);
         }
-        for (record, acknowledged) in records {
-            let times = log.split_inclusive('\n').filter(|line| line == record).count();
+    }
+
+    fn check_records(&self, file: &[u8]) {
+        let mut places = BTreeMap::new();
+        for (place, line) in String::from_utf8_lossy(file).split_inclusive('\n').enumerate() {
+            let number = line.split(' ').next().and_then(|number| number.parse::<usize>().ok());
+            let number =
+                number.filter(|number| self.records.get(*number).is_some_and(|record| record == line));
+            let number = number.unwrap_or_else(|| panic!("records land once, and whole: line {place}"));
+            assert!(places.insert(number, place).is_none(), "records land once: {number} is there twice");
+        }
+        for flush in &self.flushes {
+            let found: Option<Vec<_>> = flush.iter().map(|number| places.get(number)).collect();
             assert!(
-                (usize::from(*acknowledged)..=1).contains(&times),
-                "records land once: {record:?} in {log:?}"
+                found.is_some_and(|found| found.is_sorted()),
+                "records land once, and in order: {flush:?}"
             );
         }
     }
+}
+
+fn head_of<U: Upload>(request: &Request) -> Option<U> {
+    let head = request.headers().get("quern-head").filter(|_| request.uri().path() == U::ROUTE)?;
+    Some(rpc::decode(&BASE64.decode(head).unwrap()).unwrap())
+}
+
+pub async fn check_outcome(sim: &Sim) {
+    let scrubbed = sleep(SCRUB_EVERY + Duration::from_secs(3));
+    eventually(sim, || {
+        let model = &sim.world().model;
+        (model.finished < CLIENTS).then(|| format!("writers get on: {:?}", model.last_error))
+    })
+    .await;
+    scrubbed.await;
+    eventually(sim, || unsettled(sim)).await;
+    check_contents(sim);
 
     let group = &mut sim.world().group;
     group.commit(Command::Sweep { trash_before: 0 }, sim.now()).unwrap();
@@ -73,12 +126,34 @@ pub async fn check_outcome(sim: &Sim, accounts: Accounts) {
     assert!(states.len() == 1, "masters agree: {} states", states.len());
 }
 
+fn check_contents(sim: &Sim) {
+    let files = all_files(sim).expect("the cluster has settled");
+    let contents: BTreeMap<_, _> = files.iter().map(|file| (file.path.as_str(), read(sim, file))).collect();
+    let model = &mut sim.world().model;
+    for (path, possible) in &model.files {
+        assert!(
+            possible.contains(&contents.get(path.as_str()).cloned()),
+            "acknowledged data is right: {path}"
+        );
+    }
+    model.check_records(&contents[RECORDS]);
+    model.appended.settle_at(contents[APPENDED].len());
+    assert!(contents[APPENDED] == model.appended.sent, "acknowledged data is right: {APPENDED}");
+}
+
 async fn eventually(sim: &Sim, broken: impl Fn() -> Option<String>) {
     let deadline = sim.now() + RECOVERY;
     while let Some(promise) = broken() {
         assert!(sim.now() < deadline, "{promise}");
-        sim.sleep(1000).await;
+        sleep(Duration::from_secs(1)).await;
     }
+}
+
+/// `None` while the leader is waiting for reports.
+fn all_files(sim: &Sim) -> Option<Vec<Entry>> {
+    let list = List { path: DfsPath::root(), recursive: false, with_extents: true, after: None, limit: 100 };
+    let server = Claims::new(SERVER_USER, Rank::Server, 0);
+    Some(sim.world().group.leading_core().list(&server, &list, sim.now()).ok()?.entries)
 }
 
 /// The promise that the cluster has yet to make good by repair and deletion, if any.
@@ -104,7 +179,7 @@ fn unsettled(sim: &Sim) -> Option<String> {
     }
     let mut stored = BTreeSet::new();
     for (at, chunkserver) in world.chunkservers.iter().enumerate() {
-        let Ok(store) = chunkserver.store() else { return Some(format!("chunkserver {at} recovers")) };
+        let Some(store) = chunkserver.store() else { return Some(format!("chunkserver {at} recovers")) };
         stored.extend(store.replicas().into_iter().map(|(chunk, _)| (chunk, at)));
     }
     let differing = stored.symmetric_difference(&listed).next()?;
@@ -115,19 +190,16 @@ fn unsettled(sim: &Sim) -> Option<String> {
 }
 
 /// Reads every replica of a file.
-fn read(sim: &Sim, file: &Entry) -> Vec<u8> {
+fn read(sim: &Sim, file: &Entry) -> Bytes {
     let world = sim.world();
-    let piece = |Located { extent, replicas }: &Located| {
-        let sent = &world.sent[&extent.chunk][..extent.length as usize];
-        for server in replicas {
-            let stored =
-                world.chunkservers[place_of(server)].store().unwrap().read(extent.chunk, 0..extent.length);
-            assert!(
-                stored.as_deref() == Ok(sent),
-                "acknowledged data is the same on every replica: {extent:?}"
-            );
-        }
-        sent
-    };
-    file.extents.iter().flat_map(piece).copied().collect()
+    let mut bytes = Vec::new();
+    for Located { extent, replicas } in &file.extents {
+        let stores = replicas.iter().map(|server| world.chunkservers[place_of(server)].store().unwrap());
+        let copies: Vec<_> = stores.map(|store| store.read(extent.chunk, 0..extent.length)).collect();
+        let errors: Vec<_> = copies.iter().map(|copy| copy.as_ref().err()).collect();
+        let are_alike = copies.iter().all(|copy| copy.is_ok() && *copy == copies[0]);
+        assert!(are_alike, "replicas are sound and alike: {extent:?}: {errors:?}");
+        bytes.extend_from_slice(copies[0].as_ref().unwrap());
+    }
+    bytes.into()
 }

@@ -1,90 +1,98 @@
-//! All the machines, and the network between them.
+//! The state of one run, and its dice.
 
-use std::cell::{RefCell, RefMut};
-use std::collections::BTreeMap;
-use std::ops::{Deref, Range};
-use std::rc::Rc;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
 
-use proto::auth::{Claims, Rank};
+use parking_lot::{Mutex, MutexGuard};
+use proto::auth::Secret;
+use proto::chunk::SMALL_CHUNK;
 use proto::units::Millis;
-use proto::{ChunkId, Error, Result};
+use tokio::time::{Instant, sleep};
 
+use crate::checkers::Model;
 use crate::chunkservers::{CHUNKSERVERS, Chunkserver};
-use crate::executor::Executor;
 use crate::masters::Group;
+use crate::network::Network;
 
-/// How long a caller waits for a reply that never comes.
-const TIMEOUT: Millis = 400;
+pub const SECRET: Secret = Secret::from_bytes([1; 32]);
+/// When every run begins. Chunkservers check grants by the real clock, and none that is signed this late has expired.
+const EPOCH: Millis = 1 << 44;
 
-/// A safeguard that is taken out, to show that a checker notices.
+/// Planted to show that a checker notices.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Sabotage {
+pub enum Bug {
     /// Disks ignore syncs.
     NoSync,
-    /// A writer that has lost its lease gets its commit through all the same.
+    /// The master lets a writer commit after another has taken its lease.
     NoFence,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Machine {
-    Master(usize),
-    Chunkserver(usize),
-    Client(usize),
+    /// The master acknowledges some new files without logging them.
+    UnloggedCommit,
+    /// The master hands out a chunk for a second time.
+    ReusedChunk,
+    /// A replica gets other bytes, with checksums to match.
+    WrongCopy,
+    NoScrub,
+    /// Orders to copy are never sent.
+    NoRepair,
+    /// Orders to delete the chunks of removed files are never sent.
+    NoDelete,
+    /// A follower leaves out an entry of the log.
+    SkippedEntry,
+    /// Sessions never expire.
+    NoExpiry,
 }
 
 pub struct World {
     pub random: fastrand::Rng,
-    pub sabotage: Option<Sabotage>,
+    /// Whether faults are still being injected.
+    pub stormy: bool,
+    pub network: Network,
     pub group: Group,
     pub chunkservers: Vec<Chunkserver>,
-    /// Whether faults are still being injected, and writers still start new work.
-    pub stormy: bool,
-    /// These reach each other, and nobody else.
-    pub cut_off: Vec<Machine>,
-    /// What each chunk's writers sent, whether or not it was committed.
-    pub sent: BTreeMap<ChunkId, Vec<u8>>,
+    pub model: Model,
 }
 
 #[derive(Clone)]
 pub struct Sim {
-    executor: Executor,
-    world: Rc<RefCell<World>>,
+    pub bug: Option<Bug>,
+    pub chunk_size: u64,
+    began: Instant,
+    world: Arc<Mutex<World>>,
 }
 
-pub fn server_rights() -> Claims {
-    Claims::new("quern", Rank::Server, 0)
-}
-
-pub fn no_answer() -> Error {
-    Error::Busy { reason: "no answer".to_owned() }
-}
-
-impl Deref for Sim {
-    type Target = Executor;
-
-    fn deref(&self) -> &Executor {
-        &self.executor
-    }
-}
+/// The servers hold the world that holds them, so it is freed only if they are stopped.
+pub struct StopOnDrop(Sim);
 
 impl Sim {
-    pub fn new(executor: Executor, seed: u64, sabotage: Option<Sabotage>) -> Self {
-        let mut random = fastrand::Rng::with_seed(seed);
+    pub fn new(seed: u64, bug: Option<Bug>) -> Self {
+        let mut random = fastrand::Rng::with_seed(!seed);
+        // Small chunks are cheap, and reach the master's code more often. Large ones travel down chains.
+        let chunk_size =
+            if seed.is_multiple_of(2) { SMALL_CHUNK + random.u64(1..100_000) } else { random.u64(200..2000) };
         let racks = random.usize(1..=2);
         let world = World {
-            group: Group::new(random.fork(), executor.now()),
-            chunkservers: (0..CHUNKSERVERS).map(|at| Chunkserver::new(at, at % racks, sabotage)).collect(),
+            stormy: false,
+            network: Network::new(&mut random, bug),
+            group: Group::new(random.fork(), chunk_size, bug, EPOCH),
+            chunkservers: (0..CHUNKSERVERS).map(|at| Chunkserver::new(at % racks)).collect(),
+            model: Model::default(),
             random,
-            sabotage,
-            stormy: true,
-            cut_off: Vec::new(),
-            sent: BTreeMap::new(),
         };
-        Self { executor, world: Rc::new(RefCell::new(world)) }
+        Self { bug, chunk_size, began: Instant::now(), world: Arc::new(Mutex::new(world)) }
     }
 
-    pub fn world(&self) -> RefMut<'_, World> {
-        self.world.borrow_mut()
+    pub fn stop_on_drop(&self) -> StopOnDrop {
+        StopOnDrop(self.clone())
+    }
+
+    #[track_caller]
+    pub fn world(&self) -> MutexGuard<'_, World> {
+        self.world.try_lock().expect("the world is borrowed once at a time")
+    }
+
+    pub fn now(&self) -> Millis {
+        EPOCH + self.began.elapsed().as_millis() as Millis
     }
 
     pub fn is_stormy(&self) -> bool {
@@ -95,43 +103,24 @@ impl Sim {
         self.world().random.usize(range)
     }
 
+    pub fn one_in(&self, times: usize) -> bool {
+        self.pick(0..times) == 0
+    }
+
     /// True one time in `times`, and only while faults are injected.
     pub fn mishap(&self, times: usize) -> bool {
-        self.is_stormy() && self.pick(0..times) == 0
+        self.is_stormy() && self.one_in(times)
     }
 
-    pub async fn idle(&self, span: Range<usize>) {
-        self.sleep(self.pick(span) as Millis).await;
+    pub async fn idle(&self, millis: Range<usize>) {
+        sleep(Duration::from_millis(self.pick(millis) as u64)).await;
     }
+}
 
-    /// Carries one message, and says whether it arrived.
-    async fn travel(&self, from: Machine, to: Machine) -> bool {
-        self.idle(if self.mishap(40) { 0..TIMEOUT as usize } else { 1..10 }).await;
-        let side = |machine| self.world().cut_off.contains(&machine);
-        side(from) == side(to) && !self.mishap(40)
-    }
-
-    /// A request and its reply. Either may be lost, and the request may arrive again, seconds late.
-    pub async fn call<T>(
-        &self,
-        from: Machine,
-        to: Machine,
-        handler: impl AsyncFn(&Sim) -> Result<T> + Clone + 'static,
-    ) -> Result<T> {
-        if self.mishap(25) {
-            let (sim, handler) = (self.clone(), handler.clone());
-            self.spawn(async move {
-                sim.idle(0..5000).await;
-                drop(handler(&sim).await);
-            });
-        }
-        if self.travel(from, to).await {
-            let reply = handler(self).await;
-            if self.travel(to, from).await {
-                return reply;
-            }
-        }
-        self.sleep(TIMEOUT).await;
-        Err(no_answer())
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        let mut world = self.0.world();
+        world.chunkservers.clear();
+        world.network.close();
     }
 }

@@ -64,6 +64,25 @@ impl MemoryDisk {
         state.changes_left = None;
     }
 
+    /// Hands the contents to a new process. Whatever still holds this disk, or one of its files, can change nothing.
+    pub fn take_over(&self) -> Self {
+        let dead = State { changes_left: Some(0), ..State::default() };
+        let state = mem::replace(&mut *self.state.lock(), dead);
+        Self { label: self.label.clone(), state: Arc::new(Mutex::new(state)) }
+    }
+
+    /// Flips one bit of one file. Each file is as likely as another, so that small ones rot too.
+    pub fn rot(&self, seed: u64) {
+        let mut rng = Rng::with_seed(seed);
+        let state = self.state.lock();
+        let files: Vec<_> = state.names.values().filter(|inode| !inode.lock().synced.is_empty()).collect();
+        let Some(inode) = rng.choice(files) else { return };
+        let contents = &mut *inode.lock();
+        let (at, bit) = (rng.usize(..contents.synced.len()), 1 << rng.u8(..8));
+        contents.synced[at] ^= bit;
+        contents.current[at] ^= bit;
+    }
+
     /// Lets this many more writes, syncs and changes of name succeed. The rest fail until the next power cut.
     pub fn fail_after(&self, changes: u64) {
         self.state.lock().changes_left = Some(changes);

@@ -1,10 +1,11 @@
 //! A short memory of servers that gave trouble, which bridges the time until the master notices.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use proto::NodeName;
+use tokio::time::Instant;
 
 /// Longer than the master takes to notice a silent or full server.
 const MEMORY: Duration = Duration::from_secs(10);

@@ -1,14 +1,16 @@
 //! The calling side: pooled connections, the token, and deadlines.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http_body_util::{BodyExt, Limited};
 use hyper::header::{AUTHORIZATION, HeaderValue};
 use hyper::http::uri::{PathAndQuery, Scheme};
-use hyper::{Method, Uri};
+use hyper::{Method, Response, Uri};
 use hyper_rustls::HttpsConnector;
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -29,10 +31,14 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(20);
 /// Idle connections kept to one server.
 const IDLE_CONNECTIONS: usize = 64;
 
+/// Carries a request to a server, and brings back the start of its response.
+type Network =
+    dyn Fn(Address, hyper::Request<Body>) -> BoxFuture<'static, Result<Response<Body>>> + Send + Sync;
+
 /// Sends requests under one token. Clones share their connections.
 #[derive(Clone)]
 pub struct Transport {
-    pool: Client<HttpsConnector<HttpConnector>, Body>,
+    network: Arc<Network>,
     scheme: Scheme,
     token: Token,
     bearer: HeaderValue,
@@ -41,7 +47,7 @@ pub struct Transport {
 /// The bytes that answer a [`Download`]. Dropping it abandons the rest.
 pub struct Incoming {
     from: Address,
-    body: hyper::body::Incoming,
+    body: Body,
 }
 
 impl Transport {
@@ -58,7 +64,24 @@ impl Transport {
             .pool_idle_timeout(IDLE_TIMEOUT)
             .pool_max_idle_per_host(IDLE_CONNECTIONS)
             .build(HttpsConnector::from((connector, tls::client_config(pin)?)));
-        Ok(Self { pool, scheme, token: token.clone(), bearer: bearer(token)? })
+        let network = move |address, request| -> BoxFuture<'static, _> {
+            let response = pool.request(request);
+            Box::pin(async move {
+                match response.await {
+                    Ok(response) => Ok(response.map(Body::new)),
+                    Err(error) if error.is_connect() => {
+                        Err(Error::Unreachable { address, cause: root_cause(&error) })
+                    }
+                    Err(error) => Err(broken(&address, &error)),
+                }
+            })
+        };
+        Ok(Self { scheme, ..Self::over(Arc::new(network), token)? })
+    }
+
+    /// Opens no sockets, and hands each request to `network`. This is how a simulation runs clients and servers.
+    pub fn over(network: Arc<Network>, token: &Token) -> Result<Self> {
+        Ok(Self { network, scheme: Scheme::HTTP, token: token.clone(), bearer: bearer(token)? })
     }
 
     /// The same connections under another token, to act for someone else.
@@ -118,14 +141,7 @@ impl Transport {
             request.headers_mut().insert(HEAD_HEADER, head);
         }
 
-        let response = self.pool.request(request).await.map_err(|error| {
-            let (address, cause) = (to.clone(), root_cause(&error));
-            if error.is_connect() {
-                Error::Unreachable { address, cause }
-            } else {
-                Error::Disconnected { address, cause }
-            }
-        })?;
+        let response = (self.network)(to.clone(), request).await?;
         let status = response.status();
         let incoming = Incoming { from: to.clone(), body: response.into_body() };
         if status.is_success() {
