@@ -12,14 +12,14 @@
 mod election;
 #[cfg(test)]
 mod formats;
-mod history;
+pub mod history;
 mod master;
 mod metrics;
 mod routes;
 #[cfg(test)]
 mod scale;
 pub mod scheduler;
-mod store;
+pub mod store;
 
 use std::sync::Arc;
 

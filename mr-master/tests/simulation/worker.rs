@@ -10,7 +10,7 @@ use proto::units::{MIB, Millis};
 use proto::worker::{Event, FetchFailure, Finished, Order, Register, Session, SourceChange, WorkerInfo};
 
 use crate::store::{Contents, StoredJob};
-use crate::workload::Flaw;
+use crate::workload::{Bug, Flaw};
 use crate::world::STEP;
 
 /// How much of a reduce's progress is its shuffle.
@@ -152,7 +152,8 @@ impl Worker {
             self.busy += STEP;
             run.elapsed += STEP;
             let job = store.get_mut(&attempt.job).unwrap();
-            if attempt.task.phase == Phase::Reduce && run.read.len() < job.workload.homes.len() {
+            let fetched = run.read.len() + usize::from(job.workload.bug == Some(Bug::ShortShuffle));
+            if attempt.task.phase == Phase::Reduce && fetched < job.workload.homes.len() {
                 self.fetch(&mut run, shuffle, job);
             } else if let Some(outcome) = self.compute(&mut run, job) {
                 let finished = Finished { attempt, outcome, elapsed_ms: run.elapsed };
@@ -213,9 +214,17 @@ impl Worker {
         let writes = split.is_none() || workload.reduces == 0 || workload.side_files;
         let digest = run.read.values().fold(0u64, |sum, &output| sum.wrapping_add(output));
         let mut counters = Counters::default();
-        counters.add("tasks", &attempt.task.phase.to_string(), 1);
+        counters.add(
+            "tasks",
+            &attempt.task.phase.to_string(),
+            1 + i64::from(workload.bug == Some(Bug::DoubleCount)),
+        );
         let success = Success {
-            digest: Digest(if workload.sabotaged { 0 } else { digest }),
+            digest: Digest(if matches!(workload.bug, Some(Bug::NoDigests | Bug::ShortShuffle)) {
+                0
+            } else {
+                digest
+            }),
             files: writes.then(|| attempt.task.to_string()).into_iter().collect(),
             counters,
             skipped_records: (run.flaw == Some(Flaw::BadRecord)).into(),
@@ -223,7 +232,9 @@ impl Worker {
             reused,
         };
         self.cached.extend(cache_key);
-        job.staged.insert(attempt, std::mem::take(&mut run.read));
+        if writes {
+            job.staged.insert(attempt, std::mem::take(&mut run.read));
+        }
         Some(Ok(success))
     }
 }

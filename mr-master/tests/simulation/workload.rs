@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use proto::auth::Token;
-use proto::job::{AttemptId, JobCode, JobId, JobSpec, Output, Policy, Program, Settings, Split, TaskId};
+use proto::job::{AttemptId, JobCode, JobSpec, Output, Policy, Program, Settings, Split, TaskId};
 use proto::task::{Blame, JobContext};
 use proto::units::{MIB, Millis};
-use proto::{ChunkId, Server};
+use proto::{ChunkId, DfsPath, Server};
 
-use mr_master::scheduler::{Admission, Charter, Part};
+use mr_master::scheduler::{Admission, Charter};
+use mr_master::store::StoredJob;
 
 #[derive(Clone, Default)]
 pub struct Workload {
@@ -22,14 +23,34 @@ pub struct Workload {
     pub large: BTreeMap<TaskId, u64>,
     /// Every run of a map gives different output.
     pub erratic: bool,
-    /// Tasks report no digests, which takes out the guard against erratic maps.
-    pub sabotaged: bool,
+    pub bug: Option<Bug>,
+    /// The job may replace what is at its output path.
+    pub overwrites: bool,
     /// Maps write a file of their own as well as feeding the reduces.
     pub side_files: bool,
     pub incremental: bool,
     /// Tasks whose first so many runs go wrong, and how.
     pub flaws: BTreeMap<TaskId, (u32, Flaw)>,
     pub settings: Settings,
+}
+
+/// Planted to show that a checker notices.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Bug {
+    /// Tasks report no digests, which takes out the guard against erratic maps.
+    NoDigests,
+    /// A reduce starts before it has the last map's output.
+    ShortShuffle,
+    /// A task's counters are added twice.
+    DoubleCount,
+    /// A deposed master's steps are stored under its successor's lease.
+    NoFence,
+    /// A step that the store has refused is taken for stored.
+    IgnoredFailure,
+    /// A step whose outcome is unknown is taken for refused.
+    AssumedFailure,
+    /// A new master is not told which parts are committed.
+    ForgottenParts,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -69,13 +90,7 @@ impl Workload {
         fastrand::Rng::with_seed(u64::from(attempt.task.index) << 32 | u64::from(run)).u64(..)
     }
 
-    pub fn admission(
-        &self,
-        id: JobId,
-        servers: &[Arc<Server>],
-        generation: u32,
-        parts: Vec<Part>,
-    ) -> Admission {
+    pub fn spec(&self, target: &DfsPath) -> JobSpec {
         let code = JobCode {
             program: Program::Builtin("simulated".into()),
             settings: self.settings.clone(),
@@ -89,23 +104,27 @@ impl Workload {
             cache_key: self.incremental.then_some([index as u8; 32]),
             ..Split::default()
         };
-        let maps = self.homes.len() as u32;
-        let spec = JobSpec {
+        JobSpec {
             name: String::new(),
-            code: code.clone(),
-            splits: (0..maps).map(split).collect(),
+            code,
+            splits: (0..self.homes.len() as u32).map(split).collect(),
             pinned: Vec::new(),
             inputs: Vec::new(),
-            output: Output::Scratch,
-        };
+            output: Output::Directory { path: target.to_string(), overwrite: self.overwrites },
+        }
+    }
+
+    pub fn admission(&self, job: StoredJob, servers: &[Arc<Server>]) -> Admission {
+        let StoredJob { ticket, spec, generation, parts, .. } = job;
+        let (id, code, maps) = (ticket.id, spec.code.clone(), spec.splits.len() as u32);
         let [name, user, output, pinned_input, staging] = Default::default();
         let charter = Charter {
             context: JobContext { id, name, user, code, maps, output, pinned_input, staging },
-            spec: Arc::new(spec),
+            spec,
             policy: Policy::from_settings(&self.settings).unwrap(),
             token: Token::new(""),
             trusted: false,
-            submitted: id.seconds,
+            submitted: ticket.submitted,
             generation,
         };
         let homes = self.homes.iter().map(|homes| homes.iter().map(|&at| servers[at].clone()).collect());

@@ -3,15 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use mr_master::history::History;
 use mr_master::scheduler::{Effect, EndedJob, Scheduler, Step};
-use proto::Server;
+use mr_master::store::{DfsStore, Store, Ticket, ends_term};
+use proto::auth::{Claims, Rank};
 use proto::job::{AttemptId, JobId, JobReport, Phase};
 use proto::units::Millis;
 use proto::worker::{Order, Session};
+use proto::{Result, Server};
 
+use crate::dfs::{Dfs, Outage};
 use crate::store::StoredJob;
 use crate::worker::{Shuffle, Worker};
-use crate::workload::Workload;
+use crate::workload::{Bug, Workload};
 
 /// Simulated time passes in steps of this length.
 pub const STEP: Millis = Scheduler::TICK;
@@ -28,6 +32,11 @@ pub struct World {
     pub store: BTreeMap<JobId, StoredJob>,
     pub ended: BTreeMap<JobId, EndedJob>,
     pub master: Scheduler,
+    /// What befalls the next step that is stored.
+    pub outage: Option<Outage>,
+    /// The active master's.
+    job_store: DfsStore,
+    pub dfs: Dfs,
     servers: Vec<Arc<Server>>,
     epoch: u64,
     storing: Vec<(JobId, Step)>,
@@ -43,7 +52,11 @@ impl World {
         };
         let servers: Vec<_> = (0..nodes).map(server).collect();
         let mut random = fastrand::Rng::with_seed(seed);
+        let dfs = Dfs::new();
         let mut world = Self {
+            outage: None,
+            job_store: dfs.elect().0,
+            dfs,
             now: 0,
             lag: 0.0,
             workers: servers.iter().map(|server| Worker::new(server, random.u64(..), slots)).collect(),
@@ -61,10 +74,13 @@ impl World {
     }
 
     pub fn submit(&mut self, workload: Workload) -> JobId {
-        // Its `seconds` carry the time of submission to later masters.
         let id = JobId { seconds: self.now, serial: self.store.len() as u16 };
-        self.master.admit(workload.admission(id, &self.servers, 0, Vec::new()));
-        self.store.insert(id, StoredJob { workload, ..StoredJob::default() });
+        let (claims, target) = (Claims::new("ann", Rank::Admin, 0), format!("/out/{id}").parse().ok());
+        let ticket = Ticket { id, request: id.serial.into(), claims, submitted: self.now, target };
+        let job = StoredJob::new(workload, ticket, self.job_store.workspace(id).unwrap());
+        let created = self.dfs.wait(self.job_store.create(job.ticket.clone(), job.spec.clone())).unwrap();
+        self.master.admit(job.workload.admission(created, &self.servers));
+        self.store.insert(id, job);
         self.carry_out_effects();
         id
     }
@@ -85,19 +101,79 @@ impl World {
         }
     }
 
-    /// The master dies, and another takes over. Its last changes may or may not have been stored.
+    /// Another master takes over. Each step that the last had under way arrives before that, or after it.
     pub fn replace_master(&mut self) {
-        for (job, step) in std::mem::take(&mut self.storing) {
-            if self.random.bool() {
-                self.store.get_mut(&job).unwrap().apply(step);
-            }
+        let (early, late): (Vec<_>, Vec<_>) =
+            std::mem::take(&mut self.storing).into_iter().partition(|_| self.random.bool());
+        for (job, step) in early {
+            drop(self.store_step(job, step, None));
         }
+        let (successor, lease) = self.dfs.elect();
+        let history = History::in_memory();
+        let recovered = self.dfs.wait(successor.recover(&history)).unwrap();
+        for (id, step) in late {
+            let job = self.store.get_mut(&id).unwrap();
+            job.write_staged_files(&self.dfs);
+            if job.workload.bug == Some(Bug::NoFence) {
+                self.job_store = self.dfs.store_of(self.dfs.client.clone(), lease);
+            }
+            drop(self.dfs.wait(self.job_store.apply(&job.ticket, &job.spec, step)));
+        }
+        self.job_store = successor;
+
         self.epoch += 1;
         self.master = Scheduler::new(self.epoch, self.now, HOLD);
-        for (&id, job) in self.store.iter_mut().filter(|(_, job)| job.ending.is_none()) {
-            job.generation += 1;
-            let parts = job.parts.values().cloned().collect();
-            self.master.admit(job.workload.admission(id, &self.servers, job.generation, parts));
+        for (id, job) in &mut self.store {
+            let ending = history.report(*id).ok();
+            assert!(job.ending.is_none() || job.ending == ending, "a job ends once: {ending:?}");
+            job.ending = ending;
+            job.check(&self.dfs);
+        }
+        for mut found in recovered.running {
+            let job = self.store.get_mut(&found.ticket.id).unwrap();
+            job.parts.extend(found.parts.iter().map(|part| (part.attempt.id.task, part.clone())));
+            found.parts.retain(|_| job.workload.bug != Some(Bug::ForgottenParts));
+            self.master.admit(job.workload.admission(found, &self.servers));
+        }
+    }
+
+    pub fn is_publishing(&self) -> bool {
+        self.storing.iter().any(|(_, step)| matches!(step, Step::Publish(..)))
+    }
+
+    fn store_step(&mut self, id: JobId, step: Step, outage: Option<Outage>) -> Result<()> {
+        let job = self.store.get_mut(&id).unwrap();
+        job.write_staged_files(&self.dfs);
+        self.dfs.set_outage(outage);
+        let mut outcome = self.dfs.wait(self.job_store.apply(&job.ticket, &job.spec, step.clone()));
+        self.dfs.set_outage(None);
+        if job.workload.bug == Some(Bug::IgnoredFailure) && outage.is_none() {
+            outcome = Ok(());
+        }
+        if outcome.is_ok() {
+            job.stored(step);
+            job.check(&self.dfs);
+        }
+        outcome
+    }
+
+    /// As the master's shell does, this ends the term when it cannot tell what was stored.
+    fn store_steps(&mut self) {
+        let mut is_in_doubt = false;
+        for (job, step) in std::mem::take(&mut self.storing) {
+            if is_in_doubt || self.lags() {
+                self.storing.push((job, step));
+                continue;
+            }
+            let outage = self.outage.take();
+            let assumes_failure = self.store[&job].workload.bug == Some(Bug::AssumedFailure);
+            match self.store_step(job, step, outage) {
+                Err(error) if ends_term(&error) && !assumes_failure => is_in_doubt = true,
+                outcome => self.master.stored(job, outcome),
+            }
+        }
+        if is_in_doubt {
+            self.replace_master();
         }
     }
 
@@ -119,14 +195,7 @@ impl World {
                 }
             }
         }
-        for (job, step) in std::mem::take(&mut self.storing) {
-            if self.lags() {
-                self.storing.push((job, step));
-            } else {
-                self.store.get_mut(&job).unwrap().apply(step);
-                self.master.stored(job, Ok(()));
-            }
-        }
+        self.store_steps();
         self.master.tick();
         self.carry_out_effects();
     }
@@ -182,7 +251,8 @@ impl World {
                     self.storing.push((job, step));
                 }
                 Effect::Ended(ended) => {
-                    assert_eq!(self.store[&ended.report.id].ending.as_ref(), Some(&ended.report));
+                    let stored = self.store[&ended.report.id].ending.as_ref();
+                    assert_eq!(stored, Some(&ended.report), "what is reported is what was stored");
                     self.ended.insert(ended.report.id, *ended);
                 }
             }
