@@ -80,7 +80,7 @@ impl Seat {
         self.current().ok_or(Error::NotLeader { leader: None })
     }
 
-    pub fn health(&self, caller: &Claims) -> JobHealth {
+    pub async fn health(&self, caller: &Claims) -> JobHealth {
         let inactive = |cause: String| JobHealth::Inactive { cause };
         let master = match &*self.0.borrow() {
             Role::Active(master) => master.clone(),
@@ -90,7 +90,7 @@ impl Seat {
             }
             Role::Standby(Some(error)) => return inactive(format!("cannot use the file system: {error}")),
         };
-        master.health(caller)
+        master.health(caller).await
     }
 
     pub async fn answer_standby(&self) -> Result<()> {

@@ -25,6 +25,6 @@ pub fn all(host: &Host, seat: Seat) -> Routes<Seat> {
         .call(async |seat: Seat, _, call: Register| seat.master().await?.register(call))
         .call(async |seat: Seat, _, call: Poll| seat.master().await?.poll(call).await)
         .call(async |seat: Seat, _, call: Report| seat.master().await?.report(call))
-        .call(async |seat: Seat, caller, GetJobHealth| Ok(seat.health(&caller)))
+        .call(async |seat: Seat, caller, GetJobHealth| Ok(seat.health(&caller).await))
         .call(async |seat: Seat, _, StandBy| seat.answer_standby().await)
 }

@@ -28,9 +28,6 @@ pub struct MonotonicClock {
 }
 
 impl MonotonicClock {
-    /// The wall clock drifts and is read a moment later, so a smaller difference is not a step.
-    const LEAST_STEP: u64 = 1000;
-
     pub fn start() -> Self {
         Self { started: Instant::now(), wall_at_start: now() }
     }
@@ -42,7 +39,8 @@ impl MonotonicClock {
     /// The milliseconds by which the wall clock has been set forward since the start. Negative if back.
     pub fn wall_offset(&self) -> i64 {
         let offset = now().cast_signed() - self.now().cast_signed();
-        if offset.unsigned_abs() < Self::LEAST_STEP { 0 } else { offset }
+        // In whole seconds, since the two clocks are not read at the same instant.
+        (offset + 500).div_euclid(1000) * 1000
     }
 }
 

@@ -68,7 +68,10 @@ impl Request<'_> {
 
     fn can_use(&self, shelf: &Shelf) -> bool {
         let suits = |chunk: &Writable| chunk.chain.iter().all(|server| !self.avoid.contains(&server.node));
-        Instant::now() < shelf.expires && shelf.chunks.last().is_some_and(suits)
+        // A step of the clock can end a grant long before its time on the shelf.
+        let is_granted = |chunk: &Writable| chunk.grant.expires > proto::units::now();
+        Instant::now() < shelf.expires
+            && shelf.chunks.last().is_some_and(|chunk| suits(chunk) && is_granted(chunk))
     }
 
     async fn refill(&self, old: Option<Shelf>) -> Result<Shelf> {

@@ -4,6 +4,7 @@
 //! replies, and commands for the shell to put in the log. The simulation drives the same calls from a seed.
 
 mod reads;
+mod wall_clock;
 mod writes;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,13 +14,16 @@ use proto::heartbeat::{Heartbeat, HeartbeatReply, Order};
 use proto::units::Millis;
 use proto::{Address, Error, FileId, NodeName, Result, SessionId};
 
+use self::wall_clock::WallClock;
 pub use self::writes::Allocation;
 use crate::Config;
 use crate::fs::{self, Command, Done, Event, FileSystem, Position, Proposal};
 use crate::replicas::Replicas;
 
-/// A longer gap between ticks means that this process was stopped, or that the clock jumped.
+/// A longer gap between ticks means that this process was stopped.
 const PAUSE: Millis = 2_500;
+/// The most by which masters' clocks are taken to differ.
+const CLOCK_SKEW: Millis = 60_000;
 /// Sessions that one command ends.
 const MAX_EXPIRED: usize = 64;
 /// How long a foreign chunkserver is mentioned after its last heartbeat.
@@ -36,6 +40,7 @@ pub struct Core {
     masters: Vec<Address>,
     leading: Option<Leading>,
     last_tick: Millis,
+    wall: WallClock,
     random: fastrand::Rng,
 }
 
@@ -54,6 +59,8 @@ struct Leading {
     pending: BTreeMap<NodeName, Command>,
     /// Writers who found the cluster full, and have trash to give up.
     short_of_room: BTreeSet<String>,
+    /// When the trash holds dates in the future: the number of its last item, and when that is due by our own count.
+    misdated_trash: Option<(u64, Millis)>,
 }
 
 impl Core {
@@ -72,6 +79,7 @@ impl Core {
             masters: Vec::new(),
             leading: None,
             last_tick: 0,
+            wall: WallClock::default(),
             random,
         }
     }
@@ -107,6 +115,15 @@ impl Core {
         for event in events {
             self.replicas.follow(&self.fs, event, now);
         }
+    }
+
+    /// How far the wall clock is ahead of the time that the core is given.
+    pub fn wall_offset(&self) -> i64 {
+        self.wall.offset()
+    }
+
+    pub fn set_wall_offset(&mut self, offset: i64, now: Millis) {
+        self.wall.set_offset(offset, now, self.trash_lifetime());
     }
 
     pub fn set_masters(&mut self, masters: Vec<Address>) {
@@ -177,7 +194,7 @@ impl Core {
         reply.orders = answer.orders.into_iter().filter(|_| reply.authority.is_some()).collect();
         for order in &mut reply.orders {
             if let Order::Copy { extent, .. } = order {
-                extent.grant = self.secret.grant(extent.scope(), now);
+                extent.grant = self.secret.grant(extent.scope(), self.wall.at(now));
             }
         }
         Ok(reply)
@@ -215,6 +232,7 @@ impl Core {
         if self.needs_sweep(now) {
             commands.push(Command::Sweep { trash_before: self.trash_cutoff(now) });
         }
+        commands.extend(self.expire_misdated_trash(now));
         if self.fs.history.is_running_out() {
             commands.push(self.claim());
         }
@@ -235,7 +253,24 @@ impl Core {
     }
 
     fn trash_cutoff(&self, now: Millis) -> Millis {
-        now.saturating_sub(self.config.trash_lifetime.as_millis() as Millis)
+        self.wall.for_expiry(now).saturating_sub(self.trash_lifetime())
+    }
+
+    fn trash_lifetime(&self) -> Millis {
+        self.config.trash_lifetime.as_millis() as Millis
+    }
+
+    /// After the clock is set back, an item with a future date would hold up the expiry of all behind it.
+    fn expire_misdated_trash(&mut self, now: Millis) -> Option<Command> {
+        let is_misdated =
+            self.fs.oldest_removal().is_some_and(|removed| removed > self.wall.at(now) + CLOCK_SKEW);
+        let (numbers, due) = (self.fs.trash_numbers(), now + self.trash_lifetime());
+        let misdated = &mut self.leading.as_mut()?.misdated_trash;
+        misdated.take_if(|(last, _)| !numbers.contains(last));
+        if misdated.is_none() && is_misdated {
+            *misdated = Some((*numbers.end(), due));
+        }
+        misdated.filter(|&(_, due)| due <= now).map(|(through, _)| Command::ExpireTrash { through })
     }
 
     /// What is wrong with the metadata and the chunkservers, a sentence each.

@@ -99,7 +99,11 @@ impl Core {
             }
             moved.insert(file, holder.node.clone());
         }
-        Ok(RecordHolder { file, holder, grant: self.secret.grant(Scope::AppendRecords { file }, now) })
+        Ok(RecordHolder {
+            file,
+            holder,
+            grant: self.secret.grant(Scope::AppendRecords { file }, self.wall.at(now)),
+        })
     }
 
     fn extents(&self, file: FileId, now: Millis) -> Result<Vec<Located>> {
@@ -112,7 +116,7 @@ impl Core {
             return Err(awaiting_reports());
         }
         let (chunk, length) = (piece.chunk, piece.length.into());
-        let grant = self.secret.grant(Scope::Read { chunk, length }, now);
+        let grant = self.secret.grant(Scope::Read { chunk, length }, self.wall.at(now));
         Ok(Located { extent: Extent { chunk, length, grant }, replicas })
     }
 }

@@ -85,12 +85,12 @@ impl Core {
         let mut allocations = allocations.iter();
         let mut outcomes = Vec::with_capacity(done.len());
         for done in done {
-            let secret = &self.secret;
+            let (secret, wall) = (&self.secret, self.wall.at(now));
             let writable = |chunk, version, offset, chain| Writable {
                 chunk,
                 version,
                 offset,
-                grant: secret.grant(Scope::Write { chunk, version }, now),
+                grant: secret.grant(Scope::Write { chunk, version }, wall),
                 chain,
             };
             outcomes.push(match done {

@@ -66,6 +66,10 @@ pub enum Command {
         user: String,
         bytes: u64,
     },
+    /// Gives up the trash up to the item of this number, whatever its dates.
+    ExpireTrash {
+        through: u64,
+    },
 }
 
 /// A batch, with all that the leader knew and that applying it depends on.

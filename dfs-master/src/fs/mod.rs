@@ -162,7 +162,8 @@ impl FileSystem {
             Command::EndSessions(ids) => ids.into_iter().for_each(|id| self.end_session(id)),
             Command::Batch(admitted) => reply = self.apply_batch(*admitted, now),
             Command::Seal(chunks) => self.seal(&chunks),
-            Command::Sweep { trash_before } => self.expire_trash(trash_before),
+            Command::Sweep { trash_before } => self.expire_trash(|_, removed| removed < trash_before),
+            Command::ExpireTrash { through } => self.expire_trash(|number, _| number <= through),
             Command::ShrinkTrash { user, bytes } => self.shrink_trash(&user, bytes),
             Command::Register(server) => {
                 self.events.push(Event::Chunkserver(server.node.clone()));

@@ -67,6 +67,11 @@ impl FileSystem {
         self.trash.iter().next().map(|(_, item)| item.removed)
     }
 
+    /// Items are numbered as they are removed. This runs from the oldest one's number to the last that was given.
+    pub fn trash_numbers(&self) -> std::ops::RangeInclusive<u64> {
+        self.trash.iter().next().map_or(u64::MAX, |(key, _)| key)..=self.last_trashed
+    }
+
     pub fn has_trash(&self, user: &str) -> bool {
         self.trash_of(user).next().is_some()
     }
@@ -177,8 +182,8 @@ impl FileSystem {
         Ok(())
     }
 
-    pub(super) fn expire_trash(&mut self, before: Millis) {
-        let expired = self.trash.iter().take_while(|(_, item)| item.removed < before);
+    pub(super) fn expire_trash(&mut self, is_due: impl Fn(u64, Millis) -> bool) {
+        let expired = self.trash.iter().take_while(|(key, item)| is_due(*key, item.removed));
         let keys: Vec<_> = expired.take(EXPIRY_STEP).map(|(key, _)| key).collect();
         keys.into_iter().for_each(|key| self.give_up(key));
     }

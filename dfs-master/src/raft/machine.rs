@@ -11,7 +11,7 @@ use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{EntryPayload, RaftSnapshotBuilder};
 use parking_lot::{Mutex, RwLock};
-use proto::units::{self, Millis};
+use proto::units::{Millis, MonotonicClock};
 use proto::{Address, NodeName, Result, blocking, rpc};
 use tokio::sync::Notify;
 
@@ -28,6 +28,7 @@ const HEAVY: u64 = 2_000;
 /// What Raft and the request handlers both use.
 pub struct Shared {
     pub core: RwLock<Core>,
+    pub clock: MonotonicClock,
     /// Wakes the task that does the core's background work.
     pub work: Notify,
     /// Wakes those who wait for a bulletin: the members, the users or the leader may have changed.
@@ -63,6 +64,7 @@ impl Shared {
         Arc::new(Self {
             addresses: core.config.addresses.clone(),
             core: RwLock::new(core),
+            clock: MonotonicClock::start(),
             work: Notify::new(),
             news: Notify::new(),
             snapshots: Store::new(dir),
@@ -74,7 +76,8 @@ impl Shared {
 
     /// Changes the core, and sees to any background work that results.
     pub fn change<T>(&self, change: impl FnOnce(&mut Core, Millis) -> T) -> T {
-        let (mut core, now) = (self.core.write(), units::now());
+        let (mut core, now) = (self.core.write(), self.clock.now());
+        core.set_wall_offset(self.clock.wall_offset(), now);
         let result = change(&mut core, now);
         if core.has_work(now) {
             self.work.notify_one();

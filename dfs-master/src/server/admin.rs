@@ -110,7 +110,7 @@ impl Master {
     }
 
     async fn health(&self, caller: &Claims) -> Result<Health> {
-        let now = units::now();
+        let now = self.shared.clock.now();
         let recent = self
             .health
             .lock()

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use proto::admin::Health;
 use proto::auth::Claims;
 use proto::rpc::Listener;
-use proto::units::{self, Millis};
+use proto::units::Millis;
 use proto::{Error, Host, Result};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
@@ -180,9 +180,13 @@ impl Master {
     /// Reads the core once it is known to be current.
     async fn read<T>(&self, caller: &Claims, read: impl FnOnce(&Core, Millis) -> Result<T>) -> Result<T> {
         self.group.confirm().await?;
+        // Grants are dated by the wall clock, which may have stepped since the core last changed.
+        if self.shared.core.read().wall_offset() != self.shared.clock.wall_offset() {
+            self.shared.change(|_, _| ());
+        }
         let core = self.shared.core.read();
         self.check_leading(&core, caller)?;
-        read(&core, units::now())
+        read(&core, self.shared.clock.now())
     }
 
     /// Changes what the leader keeps in memory.

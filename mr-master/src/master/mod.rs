@@ -18,6 +18,7 @@ use proto::job::{JobId, JobSpec, WorkerReport};
 use proto::units::{self, Millis, MonotonicClock};
 use proto::{Error, Host, Result};
 use tokio::sync::Notify;
+use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use self::retention::Retention;
@@ -38,6 +39,8 @@ pub struct Master {
     /// The scheduler's time, and that of the retention of files.
     clock: MonotonicClock,
     state: Mutex<State>,
+    /// When the store last took a change, unless it has refused something since.
+    last_save: Mutex<Option<Instant>>,
     /// Wakes an idle ticker.
     new_job: Notify,
     term_over: CancellationToken,
@@ -92,6 +95,7 @@ impl Master {
             host: host.clone(),
             clock,
             state: Mutex::new(state),
+            last_save: Mutex::new(Some(Instant::now())),
             new_job: Notify::new(),
             term_over: host.shutdown.child_token(),
         });
@@ -169,6 +173,7 @@ impl Master {
 
     /// Passes on an outcome that is certain. Any other ends the term.
     fn known<T>(&self, outcome: Result<T>) -> Result<Result<T>> {
+        self.note_save(outcome.is_ok());
         match outcome {
             Err(error) if ends_term(&error) => {
                 tracing::warn!(%error, "stepping down, to read back what was stored");

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use proto::Result;
 use proto::job::{JobId, JobReport, JobState};
-use proto::units::Millis;
+use proto::units::{self, Millis};
 
 use super::Master;
 use crate::history::History;
@@ -75,7 +75,8 @@ impl Master {
             self.state.lock().retention.ended.remove(&job);
             self.history.remove(job);
         }
-        self.store.tidy().await
+        // The earlier of the two clocks, so that a step in either direction expires nothing early.
+        self.store.tidy(self.now().min(units::now())).await
     }
 
     pub(super) async fn remove_files(&self, job: JobId) -> Result<()> {

@@ -171,6 +171,7 @@ impl Job {
         }
         self.note_files(at, success, cluster);
 
+        let most_counters = self.charter.policy.counters;
         let (skipped, allowed) = (self.skipped_records, self.charter.policy.skip_bad_records);
         if skipped > allowed {
             self.fail(
@@ -178,8 +179,8 @@ impl Job {
                 Some(at),
                 cluster,
             );
-        } else if self.counters.0.values().map(|names| names.len()).sum::<usize>() > Counters::MAX {
-            self.fail(format!("the job has more than {} counters", Counters::MAX), Some(at), cluster);
+        } else if self.counters.0.values().map(|names| names.len()).sum::<usize>() > most_counters {
+            self.fail(format!("the job has more than {most_counters} counters"), Some(at), cluster);
         }
     }
 

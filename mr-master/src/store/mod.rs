@@ -65,8 +65,13 @@ pub trait Store: Send + Sync {
     /// Removes the last trace of an ended job.
     async fn forget(&self, job: JobId) -> Result<()>;
 
-    /// Brings what is kept across jobs within its limits.
-    async fn tidy(&self) -> Result<()> {
+    /// Makes and takes back a change like the one that saves a job.
+    async fn check_writable(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Brings what is kept across jobs within its limits. Ages are counted up to `now`.
+    async fn tidy(&self, _now: Millis) -> Result<()> {
         Ok(())
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::Counters;
 use crate::{Error, Result};
 
 /// The settings that the scheduler and the workers act on. Where Hadoop has a name, it is its current one.
@@ -26,6 +27,7 @@ pub mod keys {
     /// Tries the job on this many records.
     pub const SAMPLE: &str = "quern.sample.records";
     pub const MARK_SUCCESS: &str = "mapreduce.fileoutputcommitter.marksuccessfuljobs";
+    pub const COUNTERS: &str = "mapreduce.job.counters.max";
     pub const REPLICATION: &str = "dfs.replication";
 }
 
@@ -109,6 +111,8 @@ pub struct Policy {
     pub scratch: Option<u64>,
     /// Records that the whole job may skip.
     pub skip_bad_records: u64,
+    /// Distinct counters that the job may have.
+    pub counters: usize,
     /// Whether the output gets a `_SUCCESS` file.
     pub mark_success: bool,
     /// Of the output files; `None` is the cluster's default.
@@ -135,6 +139,7 @@ impl Policy {
             reduce_memory: bytes(keys::REDUCE_MEMORY_MB)?,
             scratch: bytes(keys::SCRATCH_MB)?,
             skip_bad_records: settings.parse(keys::SKIP_BAD_RECORDS)?.unwrap_or(0),
+            counters: settings.parse(keys::COUNTERS)?.unwrap_or(Counters::MAX).min(Counters::MAX),
             mark_success: settings.flag(keys::MARK_SUCCESS)?.unwrap_or(true),
             replication: settings.parse::<NonZeroU8>(keys::REPLICATION)?.map(NonZeroU8::get),
         })

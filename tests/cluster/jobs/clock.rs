@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use tests::Cluster;
+use tests::{Cluster, wait_until};
 
 use super::{pid_in, spawn, stream, words};
 
@@ -58,6 +58,30 @@ fn jobs_old_and_new_run_after_a_step_forward() {
     assert!(running.wait().unwrap().success());
     assert_eq!(cluster.cat("/out/part-*"), b"a\t\n");
     assert_a_job_runs_and_is_dated_today(&cluster);
+}
+
+#[test]
+fn a_step_forward_leaves_the_trash_alone() {
+    let cluster = with_wrong_clock(-40, "dfs up --nodes 1; echo a | dfs put - /old; dfs rm /old");
+    correct(&cluster);
+    assert_a_job_runs_and_is_dated_today(&cluster);
+    cluster.ok(&words("trash restore /old"));
+    assert_eq!(cluster.cat("/old"), b"a\n");
+}
+
+#[test]
+fn repair_and_expiry_go_on_after_a_step_back() {
+    let start = "mkdir -p .home/local/m1; echo 'trash-lifetime = \"5s\"' > .home/local/m1/quern.toml
+        dfs up --nodes 4 --repair-after 2s; echo a | dfs put - /a; echo b | dfs put - /b; dfs rm /b";
+    let cluster = with_wrong_clock(40, start);
+    let holders = || cluster.run(&words("locate /a --json")).json()["chunks"][0]["nodes"].take();
+    let lost = holders()[0].take();
+    cluster.process("chunkserver", lost.as_str().unwrap()).stop();
+    correct(&cluster);
+    wait_until("repair", || {
+        holders().as_array().is_some_and(|nodes| nodes.len() == 3 && !nodes.contains(&lost))
+    });
+    wait_until("the trash to expire", || !cluster.ok(&words("trash list")).contains("/b"));
 }
 
 #[test]

@@ -78,6 +78,18 @@ fn a_worker_with_another_clusters_keys_is_named() {
 }
 
 #[test]
+fn an_mr_master_that_cannot_save_jobs_says_so() {
+    let cluster = one_node();
+    cluster.ok(&words("admin quota /.quern/jobs --names 1"));
+    cluster.fails(&words("job run wordcount --input /in --output /out"));
+    wait_for_status(&cluster, "cannot save jobs");
+
+    cluster.ok(&words("admin quota /.quern/jobs --names 1000"));
+    wait_for_status(&cluster, "All is well");
+    cluster.ok(&["job", "wait", &submit(&cluster)]);
+}
+
+#[test]
 fn root_in_a_user_namespace_runs_administrators_jobs_and_says_that_it_runs_no_others() {
     let cluster = Cluster::none();
     if cluster.shell("unshare -Ur true").code != Some(0) {

@@ -117,6 +117,14 @@ fn a_long_setting_arrives_whole_or_is_refused() {
 }
 
 #[test]
+fn a_job_may_lower_its_limit_on_counters() {
+    let script = "for n in $(seq 20); do echo reporter:counter:g,$n,1 >&2; done";
+    let error =
+        run_stream(&place(), "map.sh", script, &format!("{LOCAL} -D mapreduce.job.counters.max=15")).failed();
+    assert!(error.contains("more than 15 counters"), "{error}");
+}
+
+#[test]
 fn an_empty_separator_is_a_tab() {
     let options =
         "-D mapred.textoutputformat.separator= -D stream.map.output.field.separator= -mapper 'sed s/$/\\t9/'";

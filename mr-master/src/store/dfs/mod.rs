@@ -28,6 +28,7 @@ use proto::job::{
 };
 use proto::master::CheckOutput;
 use proto::namespace::{Change, Content, Existing, PIN, Properties, SYSTEM_DIR};
+use proto::units::Millis;
 use proto::{DfsPath, Error, LeaseId, Result, rpc};
 
 use self::records::{ENDING, PART, SPEC, TICKET};
@@ -200,8 +201,14 @@ impl Store for DfsStore {
         self.batch(vec![remove(&self.dir(job)?.root)]).await
     }
 
-    async fn tidy(&self) -> Result<()> {
-        self.trim_cache().await
+    async fn check_writable(&self) -> Result<()> {
+        let root = self.jobs.join("trial")?;
+        let work = Workspace::at(root.join("work")?)?;
+        self.batch(work.prepare().into_iter().chain([remove(&root)]).collect()).await
+    }
+
+    async fn tidy(&self, now: Millis) -> Result<()> {
+        self.trim_cache(now).await
     }
 }
 

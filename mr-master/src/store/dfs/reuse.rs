@@ -90,11 +90,11 @@ impl DfsStore {
     }
 
     /// Brings each user's cache within its limits, least recently used first.
-    pub(super) async fn trim_cache(&self) -> Result<()> {
+    pub(super) async fn trim_cache(&self, now: Millis) -> Result<()> {
         for user in self.children(&self.cache).await? {
             let mut entries = self.children(&user.path).await?;
             entries.sort_by_key(|entry| std::cmp::Reverse(entry.status.modified));
-            let fresh = entries.partition_point(|entry| entry.status.modified + UNUSED_FOR > units::now());
+            let fresh = entries.partition_point(|entry| entry.status.modified + UNUSED_FOR > now);
             let mut wanted = fresh.min(MAX_ENTRIES);
             loop {
                 for doomed in entries.split_off(wanted).chunks(BATCH_SIZE) {
