@@ -6,6 +6,8 @@ mod read;
 mod server;
 mod sink;
 mod status;
+#[cfg(test)]
+mod tests;
 mod token;
 
 use std::ops::Range;
