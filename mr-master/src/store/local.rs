@@ -23,7 +23,10 @@ pub struct LocalStore {
 
 impl LocalStore {
     pub fn new(scratch: &Path) -> Result<Self> {
-        Ok(Self { scratch: absolute(scratch)?, workspaces: Mutex::default() })
+        Ok(Self {
+            scratch: absolute(&scratch.canonicalize().context(scratch.display())?)?,
+            workspaces: Mutex::default(),
+        })
     }
 }
 

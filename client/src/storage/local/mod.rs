@@ -33,6 +33,8 @@ use super::{ByteStream, Entries, FileSink, Listing, Storage, StoredFile};
 /// Entries that a listing fetches in one hop.
 const LIST_SIZE: usize = 1000;
 const ACL_XATTR: &str = "system.posix_acl_access";
+/// Bytes in an extended attribute on Linux.
+const MAX_XATTR: usize = 64 << 10;
 
 /// Local files. Relative paths start in the working directory, and symbolic links are followed.
 ///
@@ -167,10 +169,12 @@ fn entry(path: DfsPath, metadata: &Metadata, to_copy: bool) -> Result<Entry> {
 
 /// See [`acl::narrow`].
 fn mode_without_acl(path: &DfsPath, mode: u16) -> Result<u16> {
-    let mut value = match rustix::fs::getxattr(path.as_str(), ACL_XATTR, &mut [0u8; 0]) {
-        Err(Errno::NODATA | Errno::NOTSUP) => return Ok(mode),
-        size => vec![0; size.at(path)?],
-    };
+    // Few files have one, so the first call only asks whether there is any.
+    if let Err(Errno::NODATA | Errno::NOTSUP) = rustix::fs::getxattr(path.as_str(), ACL_XATTR, &mut [0u8; 0])
+    {
+        return Ok(mode);
+    }
+    let mut value = vec![0; MAX_XATTR];
     let size = rustix::fs::getxattr(path.as_str(), ACL_XATTR, &mut value[..]).at(path)?;
     let entries = AclEntry::from_xattr(&value[..size]);
     Ok(acl::narrow(mode, entries.ok_or_else(|| Error::damaged(path, "its ACL is in an unknown form"))?))
