@@ -139,6 +139,26 @@ fn ends_that_overlap_are_refused_whatever_they_are_called() {
 }
 
 #[test]
+fn what_is_replaced_or_deleted_goes_to_the_trash_and_a_snapshot_stays() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    cluster.file("src/changed", "newer");
+    for (scheme, dir) in [("hdfs://", "/direct"), ("REMOTE", "/backup")] {
+        let (changed, surplus, snapshot) =
+            (format!("{dir}/changed"), format!("{dir}/surplus"), format!("{dir}.old"));
+        cluster.put(&changed, "old");
+        cluster.put(&surplus, "er");
+        cluster.ok(&["snapshot", dir, &snapshot]);
+        sync_with(&cluster, &cluster, &["--delete", "src", &format!("{scheme}{snapshot}")]).failed();
+        assert_eq!(cluster.cat(&format!("{snapshot}/*")), b"older");
+
+        sync_with(&cluster, &cluster, &["--delete", "src", &format!("{scheme}{dir}")]).ok();
+        assert_eq!(cluster.cat(&format!("{dir}/*")), b"newer");
+        cluster.ok(&["trash", "restore", "-f", &changed, &surplus]);
+        assert_eq!(cluster.cat(&format!("{dir}/*")), b"older");
+    }
+}
+
+#[test]
 fn a_copy_is_private_until_it_has_its_group() {
     let cluster = Cluster::start(&["--nodes", "1"]);
     cluster.file("secret", "for one group");

@@ -1,7 +1,11 @@
 """The same WebHDFS requests, in order, on a real HDFS and on Quern: status, exception and fields must agree."""
 
+import json
+from contextlib import closing
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
+
 import pytest
-import requests
 
 REQUESTS = """
 PUT /d?op=MKDIRS
@@ -80,6 +84,64 @@ DELETE /d/b?op=DELETE
 DELETE /d/b?op=DELETE
 DELETE /d?op=DELETE&recursive=true
 GET /?op=LISTSTATUS
+PUT /private/a/b?op=MKDIRS&permission=700
+PUT /odd/a/b?op=MKDIRS&permission=450
+PUT /open/a?op=MKDIRS&permission=1777
+PUT /team?op=MKDIRS&permission=770
+PUT /team/a/b/file?op=CREATE&permission=640
+PUT /team/c/d?op=MKDIRS
+PUT /open/a/b/file?op=CREATE
+GET /?op=LISTSTATUS
+GET /private?op=LISTSTATUS
+GET /odd/a?op=LISTSTATUS
+GET /open/a?op=LISTSTATUS
+GET /team?op=LISTSTATUS
+GET /team/a?op=LISTSTATUS
+GET /team/a/b?op=LISTSTATUS
+PUT /keep/x/file?op=CREATE
+PUT /keep/x/other?op=CREATE
+""".strip().splitlines()
+# Every operation, on paths that a shell would take for /keep, /keep/x or /keep/x/file.
+OPERATIONS = """
+GET OPEN
+GET GETFILESTATUS
+GET LISTSTATUS
+GET LISTSTATUS_BATCH
+GET GETCONTENTSUMMARY
+GET GETQUOTAUSAGE
+GET GETFILECHECKSUM
+GET GETACLSTATUS
+GET GETFILEBLOCKLOCATIONS
+GET GET_BLOCK_LOCATIONS
+GET CHECKACCESS&fsaction=r--
+GET GETHOMEDIRECTORY
+PUT CREATE&overwrite=true
+PUT MKDIRS
+PUT RENAME&destination=/parity/moved
+PUT RENAME&destination=/parity/moved&renameoptions=OVERWRITE
+PUT SETREPLICATION&replication=1
+PUT SETPERMISSION&permission=777
+PUT SETOWNER&owner=ann
+PUT SETTIMES&modificationtime=1
+POST APPEND
+POST CONCAT&sources=/parity/keep/x/other
+POST TRUNCATE&newlength=0
+DELETE DELETE&recursive=true
+""".strip().splitlines()
+DOTTED = ["/keep/x/%2E%2E", "/keep/x/.", "/keep/x%2F..%2Fx/file", "/keep/x/../x/file"]
+REQUESTS += [operation.replace(" ", f" {path}?op=") for path in DOTTED for operation in OPERATIONS]
+REQUESTS += """
+POST /keep/x/file?op=CONCAT&sources=/parity/keep/x/../x/other
+POST /keep/x/file?op=CONCAT&sources=/parity/keep/x/%2E/other
+PUT /keep/x/other?op=RENAME&destination=/../parity/keep/x/file&renameoptions=OVERWRITE
+PUT /keep/x/other?op=RENAME&destination=/../parity/keep/moved
+PUT /keep/x/other?op=RENAME&destination=/parity/keep/x/%2E%2E/./moved
+GET /keep//x/file?op=GETFILESTATUS
+GET /keep/x/?op=LISTSTATUS
+GET /keep?op=LISTSTATUS
+DELETE //keep?op=DELETE&recursive=true
+DELETE /team//?op=DELETE&recursive=true
+GET /?op=LISTSTATUS
 """.strip().splitlines()
 # Fields that differ between any two clusters, or describe features that Quern lacks.
 IGNORED = {"accessTime", "modificationTime", "fileId", "group", "ecPolicy"} | {
@@ -87,16 +149,24 @@ IGNORED = {"accessTime", "modificationTime", "fileId", "group", "ecPolicy"} | {
 }
 
 
+def send(method, url, body=None):
+    """Sends the path as it is written. Most clients would resolve its dots first."""
+    parts = urlsplit(url)
+    with closing(HTTPConnection(parts.netloc)) as connection:
+        connection.request(method, f"{parts.path}?{parts.query}", body)
+        response = connection.getresponse()
+        return response.status, response.getheader("Location"), response.read()
+
+
 def outcome(server, request):
     method, target = request.split()
-    url = f"{server.url}/webhdfs/v1/parity{target}&{server.credential}"
-    response = requests.request(method, url, allow_redirects=False)
-    if response.status_code == 307:
-        response = requests.request(method, response.headers["Location"], data=b"0123456789" * (method != "GET"))
-    if not response.content.startswith(b"{"):
-        return response.status_code, response.content
-    answer = response.json(object_hook=lambda fields: {key: fields[key] for key in fields.keys() - IGNORED})
-    return response.status_code, answer["RemoteException"]["exception"] if "RemoteException" in answer else answer
+    status, location, content = send(method, f"{server.url}/webhdfs/v1/parity{target}&{server.credential}")
+    if status == 307:
+        status, _, content = send(method, location, b"0123456789" * (method != "GET"))
+    if not content.startswith(b"{"):
+        return status, content
+    answer = json.loads(content, object_hook=lambda fields: {key: fields[key] for key in fields.keys() - IGNORED})
+    return status, answer["RemoteException"]["exception"] if "RemoteException" in answer else answer
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ use proto::namespace::{Change, Existing, Properties};
 use proto::{DfsPath, PathFault};
 
 use super::exception::Class;
-use super::{Call, Result, boolean, empty, params};
+use super::{Call, Result, boolean, dots, empty, params};
 
 const DEFAULT_MODE: u16 = 0o755;
 
@@ -23,7 +23,7 @@ impl Call<'_> {
     }
 
     pub(super) async fn rename(&self) -> Result {
-        let destination: DfsPath = self.params.required("destination")?;
+        let destination = dots::destination(&self.params.required::<String>("destination")?)?;
         if self.params.text("renameoptions")?.is_none() {
             return boolean(self.move_like_mv(destination).await?);
         }
@@ -58,8 +58,8 @@ impl Call<'_> {
             }
             return boolean(false);
         }
-        let remove =
-            Change::Remove { path: self.path.clone(), recursive, to_trash: false, missing_ok: false };
+        let to_trash = self.params.flag("skiptrash")? == Some(false);
+        let remove = Change::Remove { path: self.path.clone(), recursive, to_trash, missing_ok: false };
         boolean(if_present(self.client.apply(remove).await)?.is_some())
     }
 
@@ -100,12 +100,8 @@ impl Call<'_> {
     }
 
     pub(super) async fn concat(&self) -> Result {
-        let sources = self
-            .params
-            .required::<String>("sources")?
-            .split(',')
-            .map(str::parse)
-            .collect::<proto::Result<_>>()?;
+        let sources =
+            self.params.required::<String>("sources")?.split(',').map(dots::source).collect::<Result<_>>()?;
         self.client.apply(Change::Concat { target: self.path.clone(), sources }).await?;
         empty()
     }

@@ -16,6 +16,7 @@ pub(super) enum Class {
     FileAlreadyExists,
     FileNotFound,
     IllegalArgument,
+    InvalidPath,
     Io,
     ParentNotDirectory,
     PathIsNotEmptyDirectory,
@@ -43,6 +44,7 @@ impl Class {
             Self::FileAlreadyExists => "org.apache.hadoop.fs.FileAlreadyExistsException",
             Self::FileNotFound => "java.io.FileNotFoundException",
             Self::IllegalArgument => "java.lang.IllegalArgumentException",
+            Self::InvalidPath => "org.apache.hadoop.fs.InvalidPathException",
             Self::Io => "java.io.IOException",
             Self::ParentNotDirectory => "org.apache.hadoop.fs.ParentNotDirectoryException",
             Self::PathIsNotEmptyDirectory => "org.apache.hadoop.fs.PathIsNotEmptyDirectoryException",
@@ -56,7 +58,7 @@ impl Class {
     fn status(self) -> StatusCode {
         match self {
             Self::FileNotFound => StatusCode::NOT_FOUND,
-            Self::IllegalArgument => StatusCode::BAD_REQUEST,
+            Self::IllegalArgument | Self::InvalidPath => StatusCode::BAD_REQUEST,
             _ => StatusCode::FORBIDDEN,
         }
     }

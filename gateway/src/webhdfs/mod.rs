@@ -5,6 +5,7 @@
 //! once it is whole.
 
 mod change;
+mod dots;
 mod exception;
 mod inspect;
 mod locations;
@@ -43,6 +44,8 @@ struct Call<'a> {
     head: &'a Parts,
     client: Client,
     path: DfsPath,
+    /// The path as it was sent, if it has a `.` or `..`. No operation is then made on `path`.
+    dotted: Option<String>,
     params: Params<'a>,
 }
 
@@ -84,12 +87,17 @@ impl<'a> Call<'a> {
         let path = percent_decode_str(head.uri.path().strip_prefix(PREFIX).unwrap_or_default())
             .decode_utf8()
             .map_err(|_| Class::IllegalArgument.with("The path is not UTF-8"))?;
-        Ok(Self { gateway, head, client, path: DfsPath::root().join(&path)?, params })
+        let dotted = dots::has_dots(&path).then(|| path.to_string());
+        Ok(Self { gateway, head, client, path: DfsPath::root().join(&path)?, dotted, params })
     }
 
     async fn perform(&self, upload: &mut Upload) -> Result {
         let op = self.params.required::<String>("op")?.to_ascii_uppercase();
-        match (self.head.method.as_str(), op.as_str()) {
+        let operation = (self.head.method.as_str(), op.as_str());
+        if let Some(answer) = self.dotted.as_ref().and_then(|path| self.answer_for_dots(path, operation)) {
+            return answer;
+        }
+        match operation {
             ("GET", "OPEN") => self.open().await,
             ("PUT", "CREATE") => self.create(upload).await,
             ("POST", "APPEND") => self.append(upload).await,

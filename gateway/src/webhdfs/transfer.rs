@@ -88,7 +88,8 @@ impl Call<'_> {
             existing: if overwrite { Existing::Replace } else { Existing::Refuse },
             parents,
         };
-        self.client.apply(create).await?;
+        // On HDFS, missing parents take the mode of the directory above them, with no umask.
+        self.client.batch(None, vec![Change::Umask(Some(0)), create]).await?;
         self.created()
     }
 
