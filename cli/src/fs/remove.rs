@@ -1,13 +1,19 @@
 //! Removing and restoring: `rm`, `rmdir`, `trash` and `expunge`.
 
+use futures_util::TryStreamExt;
 use jiff::tz::TimeZone;
-use proto::PathFault;
 use proto::master::Trashed;
 use proto::namespace::{Change, Entry};
+use proto::{IoContext, PathFault, blocking};
 
 use super::args::Args;
 use super::format;
 use super::shell::{Done, Item, Shell, Stop};
+use crate::output::note;
+
+/// The setting for how many files `-safely` lets go without asking, and Hadoop's default. Zero is no limit.
+const SAFE_LIMIT: &str = "hadoop.shell.safely.delete.limit.num.files";
+const DEFAULT_SAFE_LIMIT: u64 = 100;
 
 pub async fn rm(shell: &Shell<'_>, args: &Args) -> Done {
     let (recursive, missing_ok) = (args.has("-r") || args.has("-R"), args.has("-f"));
@@ -23,8 +29,51 @@ pub async fn rm(shell: &Shell<'_>, args: &Args) -> Done {
             missing_ok,
         }))
     };
-    let items = shell.expand_or(&args.operands, false, missing).await?;
+    // As `rm` does. It is most often a slip, such as an empty variable, and would remove a directory above.
+    let (dotted, operands): (Vec<_>, Vec<_>) =
+        args.operands.iter().cloned().partition(|operand| ends_in_dots(operand));
+    for operand in dotted {
+        shell.complain(format_args!(
+            "`{operand}': Refusing to remove `.' or `..'; name the directory itself"
+        ))?;
+    }
+    let mut items = Vec::new();
+    for item in shell.expand_or(&operands, false, missing).await? {
+        let is_final = args.has("-skipTrash") || item.origin.is_local();
+        if !(args.has("-safely") && recursive && is_final) || is_confirmed(shell, &item).await? {
+            items.push(item);
+        }
+    }
     Ok(shell.change_each(&items, remove, |item| shell.line(format_args!("Deleted {item}"))).await?)
+}
+
+fn ends_in_dots(operand: &str) -> bool {
+    matches!(operand.trim_end_matches('/').rsplit('/').next(), Some("." | ".."))
+}
+
+/// Asks, as Hadoop's `-safely` does, if `item` holds many files.
+async fn is_confirmed(shell: &Shell<'_>, item: &Item) -> Result<bool, Stop> {
+    let parse =
+        |text: &str| text.trim().parse().map_err(|_| format!("{SAFE_LIMIT} needs a number, not `{text}'"));
+    let limit: u64 = shell.setting(SAFE_LIMIT).map_or(Ok(DEFAULT_SAFE_LIMIT), parse)?;
+    let files = match item.origin.client() {
+        Ok(client) => client.summarize(item.path()).await?.files,
+        Err(_) => {
+            item.tree(true)
+                .try_fold(0, async |files, below| Ok(files + u64::from(!below.status().is_dir())))
+                .await?
+        }
+    };
+    if limit == 0 || files <= limit {
+        return Ok(true);
+    }
+    note!("Proceed deleting {files} files? (Y or N)");
+    let answer = blocking(|| std::io::stdin().lines().next()).await.transpose().context("standard input")?;
+    let is_yes = answer.is_some_and(|answer| matches!(&*answer.trim().to_lowercase(), "y" | "yes"));
+    if !is_yes {
+        shell.complain(format_args!("`{item}': Delete aborted at user request"))?;
+    }
+    Ok(is_yes)
 }
 
 pub async fn rmdir(shell: &Shell<'_>, args: &Args) -> Done {
