@@ -129,7 +129,9 @@ async fn exchange(sim: Sim, from: Process, to: Address, request: Request) -> Res
         return Err(Error::Unreachable { address: to, cause: "connection refused".to_owned() });
     };
     let rarity = sim.world().network.rarity(request.uri().path());
-    let request = request.map(|body| maybe_cut(&sim, rarity, body));
+    // A request is cut short by a broken connection, so its sender hears no answer.
+    let is_cut = sim.mishap(rarity);
+    let request = if is_cut { request.map(|body| cut(&sim, body)) } else { request };
     let handle =
         server.killed.clone().run_until_cancelled_owned(TowerToHyperService::new(routes).call(request));
 
@@ -141,9 +143,10 @@ async fn exchange(sim: Sim, from: Process, to: Address, request: Request) -> Res
         });
     } else if travel(&sim, rarity, from.machine, server.machine).await
         && let Some(Ok(response)) = handle.await
+        && !is_cut
         && travel(&sim, rarity, server.machine, from.machine).await
     {
-        return Ok(response.map(|body| maybe_cut(&sim, rarity, body)));
+        return Ok(if sim.mishap(rarity) { response.map(|body| cut(&sim, body)) } else { response });
     }
     let is_partitioned = !sim.world().network.connects(from.machine, server.machine);
     sim.idle(if is_partitioned { 1000..6000 } else { 0..400 }).await;
@@ -156,10 +159,7 @@ async fn travel(sim: &Sim, rarity: usize, from: Machine, to: Machine) -> bool {
     !sim.mishap(rarity) && sim.world().network.connects(from, to)
 }
 
-fn maybe_cut(sim: &Sim, rarity: usize, body: Body) -> Body {
-    if !sim.mishap(rarity) {
-        return body;
-    }
+fn cut(sim: &Sim, body: Body) -> Body {
     let start = body.into_data_stream().take(sim.pick(0..3));
     Body::from_stream(start.chain(stream::iter([Err(axum::Error::new(cut_short()))])))
 }

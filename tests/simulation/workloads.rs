@@ -9,7 +9,7 @@ use bytes::Bytes;
 use client::Client;
 use client::data::RecordAppender;
 use proto::chunk::SMALL_CHUNK;
-use proto::namespace::{Change, Content, Existing, Properties};
+use proto::namespace::{Change, Content, Existing, Properties, Quota};
 use proto::{DfsPath, Error, Result};
 use tokio::time::timeout;
 
@@ -46,6 +46,11 @@ pub async fn start(sim: &Sim) {
     let client = connect(sim, &Process::new(Machine::Client(0)));
     for path in [APPENDED, RECORDS] {
         client.create_if_missing(&path.parse().unwrap(), None).await.unwrap();
+    }
+    // Under a quota, writers reserve room for each segment. This one refuses nothing.
+    if sim.one_in(2) {
+        let quota = Quota { names: None, bytes: Some(1 << 40) };
+        client.apply(Change::SetQuota { path: DfsPath::root(), quota }).await.unwrap();
     }
     client.close().await;
     for at in 0..CLIENTS {
@@ -139,7 +144,7 @@ async fn replace(sim: &Sim, client: &Client, at: usize) -> Result<()> {
             (Change::Set { path, properties }, before.clone())
         }
         _ => {
-            let (bytes, mut writer) = (draw_bytes(sim), client.writer(None));
+            let (bytes, mut writer) = (draw_bytes(sim), client.writer_for(&path, None));
             writer.write(bytes.clone()).await?;
             let content = writer.finish().await?.into_iter().map(Content::Written).collect();
             sim.world().model.ever_put.push(bytes.clone());

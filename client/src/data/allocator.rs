@@ -1,12 +1,13 @@
 //! Getting new chunks from the master. Small ones come from a stash, so that a small file costs one round trip.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use proto::chunk::Writable;
 use proto::namespace::{Change, Destination, Outcome};
 use proto::{Error, NodeName, Result, SessionId};
 use tokio::sync::Mutex;
+use tokio::time::Instant;
 
 use crate::{Client, Session};
 

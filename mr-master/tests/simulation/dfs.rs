@@ -13,7 +13,7 @@ use mr_master::store::DfsStore;
 use parking_lot::Mutex;
 use proto::auth::{Claims, Secret};
 use proto::master::{
-    Batch, CloseSession, GetAttributes, GetDefaults, GetManyAttributes, List, OpenSession, Stat,
+    Batch, CheckOutput, CloseSession, GetAttributes, GetDefaults, GetManyAttributes, List, OpenSession, Stat,
 };
 use proto::namespace::{Change, FileRef, Outcome};
 use proto::rpc::{Leader, Routes, Transport};
@@ -145,6 +145,9 @@ fn routes(routes: Routes<Master>) -> Routes<Master> {
         })
         .call(async |master: Master, caller, Stat(paths)| {
             Ok(paths.iter().map(|path| master.lock().core.fs().stat(&caller, path)).collect())
+        })
+        .call(async |master: Master, caller, output: CheckOutput| {
+            master.lock().core.fs().check_output(&caller, &output)
         })
         .call(async |master: Master, caller, list: List| master.lock().core.list(&caller, &list, 0))
         .call(async |master: Master, caller, GetAttributes(path)| {
