@@ -1,5 +1,9 @@
 //! The file commands print what `hadoop fs` prints, and exit as it does.
 
+mod local_files;
+mod removing;
+mod waiting;
+
 use tests::Cluster;
 
 /// Runs each `$ command` of `transcript` in turn, and compares all that it prints with the lines after it.
