@@ -5,23 +5,38 @@ use std::sync::OnceLock;
 use client::{Client, Profile};
 use proto::Result;
 
+use crate::hadoop::umask;
+
 /// Connects on first use, so that a command that needs no cluster does not look for one.
 pub struct Cluster {
     /// The value of `--cluster`.
     addresses: Option<String>,
+    umask: OnceLock<u16>,
     client: OnceLock<Client>,
 }
 
 impl Cluster {
     pub fn new(addresses: Option<String>) -> Self {
-        Self { addresses, client: OnceLock::new() }
+        Self { addresses, umask: OnceLock::new(), client: OnceLock::new() }
+    }
+
+    /// Has new files, on the cluster and local, take the umask that `explicit` spells or else the site's.
+    /// Call it before [`client`](Self::client).
+    pub fn honour_umask(&self, explicit: Option<&str>) -> Result<()> {
+        if let Some(found) = umask::find(explicit)? {
+            umask::apply_locally(*self.umask.get_or_init(|| found));
+        }
+        Ok(())
     }
 
     pub fn client(&self) -> Result<Client> {
         if let Some(client) = self.client.get() {
             return Ok(client.clone());
         }
-        let client = Client::discover(self.addresses.as_deref())?;
+        let mut client = Client::discover(self.addresses.as_deref())?;
+        if let Some(&umask) = self.umask.get() {
+            client = client.with_umask(umask);
+        }
         Ok(self.client.get_or_init(|| client).clone())
     }
 

@@ -7,6 +7,7 @@ use proto::auth::{Claims, Token};
 use proto::master::{Defaults, GetDefaults};
 use proto::namespace::{Change, Content, Outcome};
 use proto::rpc::{Leader, Transport};
+use proto::users::{Identity, WhoAmI};
 use proto::{Address, ChunkId, DfsPath, Host, LeaseId, NodeName, Result};
 use tokio::sync::{Mutex, OnceCell};
 
@@ -122,9 +123,14 @@ impl Client {
         self.0.master.transport()
     }
 
-    /// What the token says of its holder. Only a server can tell whether it is genuine.
+    /// What the token says of its holder. Its rights may be out of date: see [`identity`](Self::identity).
     pub fn claims(&self) -> &Claims {
         &self.0.claims
+    }
+
+    /// Who the master takes this client for, with the rights that they have now.
+    pub async fn identity(&self) -> Result<Identity> {
+        self.master().call(&WhoAmI).await
     }
 
     /// The machine that this client runs on, if that is one of the cluster's.

@@ -9,13 +9,15 @@ use std::io::{self, BufRead, BufReader, BufWriter, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use bytes::Bytes;
+use proto::auth::Claims;
 use proto::namespace::{Change, FileRef};
-use proto::{Error, IoContext, Result, durable, rpc};
+use proto::{Error, IoContext, Result, TokenId, durable, rpc};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tokio::sync::mpsc;
 use tracing_appender::rolling::{RollingFileAppender, Rotation};
 
-use crate::fs::{Command, Proposal};
+use crate::fs::{Command, Proposal, UserChange};
 
 /// Daily files that are kept.
 const KEPT_DAYS: usize = 90;
@@ -139,9 +141,27 @@ fn describe_command(command: &Command) -> Option<Description<'_>> {
         Command::Forget(node) => ("remove-chunkserver", node, None),
         Command::AddUser(user) => ("add-user", &user.name, user.admin.then(|| "administrator".to_owned())),
         Command::RevokeUser(name) => ("revoke-user", name, None),
+        Command::Users(change) => return describe_user_change(change),
         Command::AcceptMetadata => ("accept-metadata", "/", None),
         _ => return None,
     })
+}
+
+fn describe_user_change(change: &UserChange) -> Option<Description<'_>> {
+    let issued = |claims: &Claims| json!({ "token": claims.token_id().to_string(), "groups": claims.groups, "admin": claims.is_admin() });
+    let (action, user, detail) = match change {
+        UserChange::Add(claims) => ("add-user", &claims.user, issued(claims)),
+        UserChange::Recover(claims) => ("recover-admin", &claims.user, issued(claims)),
+        UserChange::Set { name, groups, admin } => {
+            ("set-user", name, json!({ "groups": groups, "admin": admin }))
+        }
+        UserChange::RevokeToken { user, issued, .. } => {
+            ("revoke-token", user, json!({ "token": TokenId::of(user, *issued).to_string() }))
+        }
+        UserChange::Revoke(name) => return Some(("revoke-user", name, None)),
+        UserChange::Seen(_) => return None,
+    };
+    Some((action, user, Some(detail.to_string())))
 }
 
 fn describe_change(change: &Change) -> Option<Description<'_>> {

@@ -12,6 +12,7 @@ use crate::election::{Seat, StandBy};
 
 pub fn all(host: &Host, seat: Seat) -> Routes<Seat> {
     host.routes(seat)
+        .with_job_check()
         .call(async |seat: Seat, caller, call: SubmitJob| seat.master().await?.submit(caller, call).await)
         .call(async |seat: Seat, caller, KillJob { job }| seat.master().await?.kill(&caller, job).await)
         .call(async |seat: Seat, caller, ReleaseJob { job }| seat.master().await?.release(&caller, job).await)

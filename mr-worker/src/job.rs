@@ -84,6 +84,7 @@ impl Job {
     async fn settle(&self, worker: &Worker) -> Result<Site> {
         let code = &self.context.code;
         let claims = self.token.lock().claims()?;
+        let claims = worker.host.users.read().authorize(claims)?;
         if worker.info.admins_only && !claims.is_admin() {
             return Err(claims.forbid("run tasks on a worker that cannot isolate them"));
         }

@@ -62,12 +62,9 @@ pub async fn serve_local(
 async fn work(worker: Worker, listener: Listener, master: Locator) -> Result<()> {
     let worker = Arc::new(worker);
     let shutdown = &worker.host.shutdown;
-    let routes =
-        worker.host.routes(worker.clone()).download(shuffle::fetch).call(
-            |worker: Arc<Worker>, caller, request: ReadLog| async move {
-                worker.logs.read(&caller, request).await
-            },
-        );
+    let read_log =
+        async |worker: Arc<Worker>, caller, request: ReadLog| worker.logs.read(&caller, request).await;
+    let routes = worker.host.routes(worker.clone()).download(shuffle::fetch).with_job_check().call(read_log);
     let serving = async {
         let _stop_working_too = shutdown.clone().drop_guard();
         listener.serve(routes, shutdown).await

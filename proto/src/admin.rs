@@ -1,10 +1,9 @@
-//! What operators ask of dfs-master: how the cluster is, and changes to its servers and users.
+//! What operators ask of dfs-master: how the cluster is, and changes to its servers.
 
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::auth::Token;
 use crate::master::Space;
 use crate::units::Millis;
 use crate::{Address, ClusterId, DfsPath, NodeName, call, download};
@@ -170,25 +169,6 @@ download!(Backup, "/admin/backup", Admin, Duration::from_secs(600));
 #[derive(Debug, Serialize, Deserialize)]
 pub struct AcceptMetadata;
 call!(AcceptMetadata => (), "/admin/accept-metadata", Admin);
-
-/// Adds a user, with a home directory, or issues another token to one who exists.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct AddUser {
-    pub name: String,
-    pub groups: Vec<String>,
-    pub admin: bool,
-    pub lifetime: Option<Duration>,
-}
-call!(AddUser => Token, "/admin/add-user", Admin);
-
-/// Refuses every token that the user holds, those of their running jobs included.
-#[derive(Debug, Serialize, Deserialize)]
-pub struct RevokeUser(pub String);
-call!(RevokeUser => (), "/admin/revoke-user", Admin);
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct ListUsers;
-call!(ListUsers => Vec<User>, "/admin/users", Admin);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct User {

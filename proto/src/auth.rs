@@ -1,8 +1,8 @@
 //! Who is calling, and what they may touch.
 //!
 //! Servers share one [`Secret`]. A [`Token`] is a set of [`Claims`] signed with it, so any server can
-//! check a caller without asking another; the masters announce revocations. A token alone reads and writes
-//! no bytes: that takes a short-lived [`Grant`], which a master signs after it has checked the caller's rights.
+//! check a caller without asking another; their rights come from [the table of users](crate::users). A token alone
+//! reads and writes no bytes: that takes a short-lived [`Grant`], which a master signs after it has checked those.
 
 use std::fmt;
 use std::fs::File;
@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use crate::rpc::encode;
 use crate::tls::{Authority, Pin};
 use crate::units::Millis;
-use crate::{ChunkId, Error, FileId, IoContext, Result};
+use crate::{ChunkId, Error, FileId, IoContext, Result, TokenId};
 
 /// How long a grant lasts. A reader that needs longer has it renewed.
 pub const GRANT_LIFETIME: Millis = 10 * 60 * 1000;
@@ -46,15 +46,16 @@ pub enum Rank {
     Server,
 }
 
+/// Who a caller is. A server replaces the token's own `groups` and `rank` by those in the table of users.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Claims {
     pub user: String,
     pub groups: Vec<String>,
     pub rank: Rank,
-    /// Revoking a user refuses every token of theirs that was issued before.
+    /// Tells a user's tokens apart. A derived token keeps it, and so is revoked with its original.
     pub issued: Millis,
     pub expires: Option<Millis>,
-    /// The job whose tasks hold this token, with the rights of its submitter.
+    /// The job whose tasks hold this token, with the rights of its submitter. It ends with the job.
     pub job: Option<String>,
 }
 
@@ -74,6 +75,8 @@ pub enum TokenFault {
     Expired,
     #[error("revoked")]
     Revoked,
+    #[error("a task's, and its job has ended")]
+    JobEnded,
 }
 
 /// What a grant is for.
@@ -114,6 +117,15 @@ enum Signed<'a> {
 impl Claims {
     pub fn new(user: &str, rank: Rank, now: Millis) -> Self {
         Self { user: user.to_owned(), groups: Vec::new(), rank, issued: now, expires: None, job: None }
+    }
+
+    /// The claims of a derived token, which ends at `deadline` if the original has not by then.
+    pub fn until(&self, deadline: Millis) -> Self {
+        Self { expires: Some(self.expires.map_or(deadline, |expires| expires.min(deadline))), ..self.clone() }
+    }
+
+    pub fn token_id(&self) -> TokenId {
+        TokenId::of(&self.user, self.issued)
     }
 
     pub fn is_admin(&self) -> bool {

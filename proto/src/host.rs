@@ -1,6 +1,5 @@
 //! What every server is started with.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -8,11 +7,12 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
-use crate::auth::{Claims, Rank, SERVER_USER, Secret, TokenFault};
+use crate::auth::{Claims, Rank, SERVER_USER, Secret, Token};
 use crate::master::Bulletin;
 use crate::rpc::{Leader, Listener, Routes, Transport};
-use crate::units::{self, Millis};
-use crate::{Address, Error, IoContext, NodeName, Result};
+use crate::units;
+use crate::users::{UserTable, WhoAmI};
+use crate::{Address, IoContext, NodeName, Result};
 
 /// A server, as others know it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -39,7 +39,7 @@ pub struct Host {
     /// Shared by every clone, so that what one learns of the dfs-masters, all know.
     pub masters: Leader,
     /// As in the last [`Bulletin`].
-    pub revoked: Arc<RwLock<BTreeMap<String, Millis>>>,
+    pub users: Arc<RwLock<UserTable>>,
     /// Cancelled when the server should finish what it is doing and return.
     pub shutdown: CancellationToken,
 }
@@ -48,8 +48,8 @@ impl Host {
     pub fn new(server: Server, dir: PathBuf, secret: Secret, masters: Vec<Address>) -> Result<Self> {
         let transport = Transport::new(&secret.issue(&Claims::new(SERVER_USER, Rank::Server, units::now())))?;
         let masters = Leader::new(transport.clone(), masters);
-        let (revoked, shutdown) = Default::default();
-        Ok(Self { server, dir, secret, transport, masters, revoked, shutdown })
+        let (users, shutdown) = Default::default();
+        Ok(Self { server, dir, secret, transport, masters, users, shutdown })
     }
 
     /// A host on a free loopback port, for servers that run inside another program.
@@ -70,20 +70,22 @@ impl Host {
         Routes::new(self.clone(), state)
     }
 
-    /// Who holds `token`, if it is genuine, has not expired, and is not known to be revoked.
+    /// Who holds `token` and what rights they have, if it is genuine and has not expired or been revoked.
     pub fn authenticate(&self, token: &str) -> Result<Claims> {
         let claims = self.secret.verify(token, units::now())?;
-        if self.is_revoked(&claims) { Err(Error::BadToken(TokenFault::Revoked)) } else { Ok(claims) }
+        self.users.read().authorize(claims)
     }
 
-    pub fn is_revoked(&self, claims: &Claims) -> bool {
-        self.revoked.read().get(&claims.user).is_some_and(|&since| claims.issued < since)
+    /// Refuses a task's token if its job has ended, which only the masters know.
+    pub(crate) async fn check_job(&self, token: &str) -> Result<()> {
+        let transport = self.transport.with_token(&Token::new(token))?;
+        self.masters.with_transport(transport).call(&WhoAmI).await.map(drop)
     }
 
     /// Takes the masters' word, for every clone.
     pub fn heed(&self, bulletin: &Bulletin) {
         self.masters.learn(bulletin.masters.iter().cloned());
-        self.revoked.write().clone_from(&bulletin.revoked);
+        self.users.write().clone_from(&bulletin.users);
     }
 
     /// The leading dfs-master, whichever that is.

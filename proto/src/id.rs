@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::units::Millis;
+
 macro_rules! numeric_id {
     ($(#[$doc:meta])* $name:ident, $format:literal) => {
         $(#[$doc])*
@@ -38,6 +40,18 @@ numeric_id! {
 numeric_id! {
     /// A client's session with the master, which owns its leases and unpublished chunks.
     SessionId, "{}"
+}
+numeric_id! {
+    /// Names a token, and every token derived from it, without giving it away.
+    TokenId, "{:016x}"
+}
+
+impl TokenId {
+    pub fn of(user: &str, issued: Millis) -> Self {
+        let hash = blake3::Hasher::new().update(&issued.to_le_bytes()).update(user.as_bytes()).finalize();
+        // Servers save ids in TOML, whose integers are signed.
+        Self(u64::from_le_bytes(std::array::from_fn(|i| hash.as_bytes()[i])) >> 1)
+    }
 }
 
 /// A machine's name. Its chunkserver and its worker share it, which is how tasks find their data.

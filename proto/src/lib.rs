@@ -25,7 +25,9 @@ mod path;
 pub mod rpc;
 pub mod task;
 pub mod tls;
+pub mod umask;
 pub mod units;
+pub mod users;
 pub mod worker;
 
 #[cfg(test)]
@@ -37,6 +39,6 @@ pub use blocking::{blocking, read_cached};
 pub use buffer::Buffer;
 pub use error::{Error, IoContext, PathFault, Result};
 pub use host::{Host, Join, Server};
-pub use id::{ChunkId, ClusterId, FileId, LeaseId, NodeName, SessionId};
+pub use id::{ChunkId, ClusterId, FileId, LeaseId, NodeName, SessionId, TokenId};
 pub use pace::Pace;
 pub use path::DfsPath;

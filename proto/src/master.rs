@@ -1,6 +1,5 @@
 //! What clients ask of dfs-master. Reads are linearizable, and every change goes through a [`Batch`].
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +9,7 @@ use crate::auth::Grant;
 use crate::chunk::{Extent, Located};
 use crate::namespace::{Attributes, Change, Entry, Outcome, Status, Summary};
 use crate::units::Millis;
+use crate::users::UserTable;
 use crate::{Address, ChunkId, DfsPath, Error, FileId, LeaseId, NodeName, Result, Server, SessionId, call};
 
 /// Changes in one batch. Bounds how long a batch holds up other requests.
@@ -38,23 +38,21 @@ call!(GetDefaults => Defaults, "/fs/defaults", User);
 
 /// What every server must know, and only the masters can tell it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct Bulletin {
     pub masters: Vec<Address>,
-    /// By user. Tokens issued before this time are refused.
-    pub revoked: BTreeMap<String, Millis>,
+    pub users: UserTable,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct GetBulletin;
-call!(GetBulletin => Bulletin, "/server/bulletin", Server, Duration::from_secs(2));
-
-/// Answers as soon as the bulletin is another, and at the latest after [`AwaitBulletin::WAIT`].
+/// Answers as soon as the bulletin differs from the caller's, or with `None` after [`AwaitBulletin::WAIT`].
 #[derive(Debug, Serialize, Deserialize)]
 pub struct AwaitBulletin {
-    pub unlike: Bulletin,
+    /// Drawn at random when the caller starts.
+    pub subscriber: u64,
+    /// Of the table of users that the caller has from this leader.
+    pub revision: Option<u64>,
+    pub masters: Vec<Address>,
 }
-call!(AwaitBulletin => Bulletin, "/server/await-bulletin", Server, Duration::from_secs(12));
+call!(AwaitBulletin => Option<Bulletin>, "/server/await-bulletin", Server, Duration::from_secs(12));
 
 impl AwaitBulletin {
     /// Inside the call's deadline, which is how long a server can go on listening to a leader that has hung.

@@ -24,7 +24,7 @@ const WEB_ROUTES: [&str; 12] = [
 ];
 
 /// The status and the rest of the answer.
-fn http(address: &str, method: &str, route: &str, headers: &str) -> (u16, String) {
+pub fn http(address: &str, method: &str, route: &str, headers: &str) -> (u16, String) {
     let mut socket = TcpStream::connect(address).unwrap();
     let request =
         format!("{method} {route} HTTP/1.0\r\nhost: {address}\r\ncontent-length: 0\r\n{headers}\r\n");
@@ -35,13 +35,13 @@ fn http(address: &str, method: &str, route: &str, headers: &str) -> (u16, String
     (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.to_owned())
 }
 
-fn bearer(token: &str) -> String {
+pub fn bearer(token: &str) -> String {
     format!("authorization: Bearer {token}\r\n")
 }
 
 /// Asserts that no route of `process` answers a request with these headers.
 #[track_caller]
-fn assert_refuses(cluster: &Cluster, process: &Process, headers: &str) {
+pub fn assert_refuses(cluster: &Cluster, process: &Process, headers: &str) {
     let (status, routes) =
         http(&process.address, "GET", "/routes", &bearer(cluster.profile().token.reveal()));
     assert!(status == 200 && routes.lines().count() > 5, "{}: {routes}", process.role);
@@ -76,7 +76,6 @@ fn every_route_of_every_server_refuses_a_revoked_token() {
     cluster.ok(&["admin", "user", "revoke", "ann"]);
     let new = add();
     for process in &processes {
-        wait_until("the news to arrive", || metrics(process, &old) == 401);
         assert_refuses(&cluster, process, &old);
         assert_eq!(metrics(process, &new), 200);
     }
@@ -110,7 +109,8 @@ fn a_peer_of_another_version_is_told_both_versions() {
     let cluster = Cluster::start(&["--nodes", "1"]);
     let master = cluster.process("dfs-master", "m1").address;
     let (_, refusal) = http(&master, "GET", "/healthz", "quern-protocol: 99\r\n");
-    assert!(refusal.contains("protocol 2") && refusal.contains("speaks 99"), "{refusal}");
+    let ours = format!("protocol {}", proto::rpc::PROTOCOL_VERSION);
+    assert!(refusal.contains(&ours) && refusal.contains("speaks 99"), "{refusal}");
 }
 
 #[test]

@@ -20,5 +20,7 @@ mod space;
 mod streaming;
 mod sync;
 mod transfers;
+mod umask;
 mod upgrade;
+mod users;
 mod webhdfs;

@@ -81,7 +81,12 @@ impl Upgraded {
         let recorded = self.read("answers.jsonl");
         let queries = recorded.lines().map(|line| serde_json::from_str(line).unwrap());
         for Query { user, args, answer } in queries.filter(is_asked) {
-            let now = self.run_as(&user, &format!("{} --json", args.join(" "))).json();
+            let mut now = self.run_as(&user, &format!("{} --json", args.join(" "))).json();
+            if args == ["admin", "user", "list"] {
+                // 0.1.0 did not list the founder, whose token came from the keys.
+                let founder = self.run("whoami --json").json();
+                now.as_array_mut().unwrap().retain(|listed| listed["name"] != founder["name"]);
+            }
             assert!(includes(&now, &answer), "{} {args:?}\nthen: {answer}\n now: {now}", self.version);
         }
     }
@@ -109,6 +114,12 @@ impl Upgraded {
         let (ann, for_staff) = (format!("ann-{stage}"), format!("cat /{stage}/files/for-staff"));
         self.run_as(&ann, &for_staff).ok();
         self.run_as(&format!("kim-{stage}"), &for_staff).failed();
+        // This token names the group, which the release later took from its user.
+        self.run_as(&format!("joe-{stage}-first"), &for_staff).failed();
+
+        let why = format!("why /{stage}/jobs/binary --json");
+        let mapper = |user| self.run_as(user, &why).json()["settings"]["stream.map.streamprocessor"].take();
+        assert_eq!(["founder", &ann].map(mapper), ["cat", "(hidden)"]);
 
         self.run(&format!("append tokens/founder /{stage}/frozen/small")).failed();
         let refusal = self.run_as(&ann, &format!("cp /{stage}/files/large /{stage}/rules/quota")).failed();

@@ -64,7 +64,7 @@ pub enum Command {
     },
     /// Go on with metadata that is older than what chunkservers have seen, giving up the later changes
     AcceptMetadata,
-    /// Add, list and revoke users
+    /// Add, change, list and revoke users
     #[command(subcommand)]
     User(users::Command),
 }

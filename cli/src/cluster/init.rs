@@ -4,7 +4,8 @@ use client::Profile;
 use proto::auth::Secret;
 use proto::{Error, Result};
 
-use super::access::{administrator_token, join_command, switch_to};
+use super::access::switch_to;
+use super::keys::Keys;
 use super::node::DirArg;
 use super::roles::Role;
 use super::settings::{Settings, overlay};
@@ -35,9 +36,10 @@ pub fn run(args: Args) -> Result<()> {
     dir.save_settings(&settings)?;
     dir.mark_as_founder()?;
     dir.save_secret(&secret)?;
-    switch_to(&Profile { masters: masters.clone(), token: administrator_token(&secret) })?;
+    let keys = Keys::new(secret, masters.clone());
+    switch_to(&Profile { masters, token: keys.offline_administrator_token() })?;
 
     note!("Created a cluster in {}, with you as its administrator.", dir.0.display());
     note!("Start this machine with `dfs serve`, then run this on each of the others, within a day:");
-    say!("{}", join_command(&secret, &masters))
+    say!("{}", keys.join_command(&keys.join_token()))
 }

@@ -6,6 +6,7 @@
 mod access;
 mod bulletins;
 mod init;
+mod keys;
 mod local;
 mod logging;
 mod memory;
@@ -16,6 +17,7 @@ mod serve;
 mod servers;
 mod settings;
 mod status;
+mod tokens;
 mod up;
 
 use std::process::ExitCode;
@@ -40,9 +42,11 @@ pub enum Command {
     Serve(Box<serve::Args>),
     /// Save a cluster's address and your token, read from DFS_TOKEN or the standard input
     Login(access::Login),
-    /// Print your token, or make one that joins a machine or signs in an administrator
+    /// Show who you are to the cluster: your name, groups and rights
+    Whoami(tokens::WhoAmI),
+    /// Show, list and revoke tokens, or make one that joins a machine or signs in an administrator
     #[command(subcommand)]
-    Token(access::TokenCommand),
+    Token(tokens::Command),
 }
 
 pub async fn run(command: Command, cluster: &Cluster) -> Result<ExitCode> {
@@ -53,7 +57,8 @@ pub async fn run(command: Command, cluster: &Cluster) -> Result<ExitCode> {
         Command::Init(args) => init::run(*args)?,
         Command::Serve(args) => serve::run(*args).await?,
         Command::Login(args) => access::login(args).await?,
-        Command::Token(command) => access::token(command, cluster)?,
+        Command::Whoami(args) => tokens::whoami(args, cluster).await?,
+        Command::Token(command) => tokens::run(command, cluster).await?,
     }
     Ok(ExitCode::SUCCESS)
 }

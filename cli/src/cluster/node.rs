@@ -26,6 +26,10 @@ pub struct DirArg {
 }
 
 impl DirArg {
+    pub fn is_default(&self) -> bool {
+        self.dir.is_none()
+    }
+
     pub fn resolve(&self) -> Result<NodeDir> {
         let dir = match &self.dir {
             Some(dir) => dir.clone(),

@@ -6,14 +6,16 @@ use std::ops::{Range, RangeInclusive};
 use std::time::{Duration, Instant};
 
 use client::{Client, Profile};
-use proto::auth::{Claims, Secret};
+use proto::auth::{Secret, Token};
 use proto::rpc::{Leader, Transport};
 use proto::units::{self, GIB, KIB, Millis};
+use proto::users::RecoverAdmin;
 use proto::{Error, IoContext, Result};
 use serde::{Deserialize, Serialize};
 use tokio::process::Child;
 
-use super::access::{administrator_token, switch_to};
+use super::access::switch_to;
+use super::keys::Keys;
 use super::local::{LocalCluster, Member, POLL, stop_all};
 use super::node::{load_toml, save_toml};
 use super::roles::Role;
@@ -114,8 +116,12 @@ pub async fn run(args: Args) -> Result<()> {
         }
     };
 
-    let profile = save_profile(&members, &secret)?;
-    let masters = Leader::new(Transport::new(&profile.token)?, profile.masters).expecting_an_answer();
+    let masters = members.iter().filter(|member| member.role == Role::DfsMaster).map(Member::address);
+    let keys = Keys::new(secret.clone(), masters.collect::<Result<_>>()?);
+    let token = save_profile(&keys)?;
+    // The saved token may have been revoked.
+    let masters =
+        Leader::new(Transport::new(&keys.server_token())?, keys.masters.clone()).expecting_an_answer();
     let client = Client::from_leader(masters)?;
     tokio::select! {
         ready = tokio::time::timeout(START_PATIENCE, status::serving(&client, &members)) => {
@@ -123,11 +129,12 @@ pub async fn run(args: Args) -> Result<()> {
         }
         failure = watch_over(&members, &mut children, &secret) => failure?,
     }
+    let token = keep_or_recover(token, &client, &keys).await?;
     let (nodes, seconds) = (options.nodes(), began.elapsed().as_secs_f32());
     note!("The cluster is up: {nodes} node{}, ready in {seconds:.2} s.", if nodes == 1 { "" } else { "s" });
     if let Some(gateway) = members.iter().find(|member| member.role == Role::Gateway) {
         // The token follows the `#`, which a browser never sends anywhere.
-        let visitor = Claims { expires: Some(units::now() + LINK_LIFETIME), ..client.claims().clone() };
+        let visitor = token.claims()?.until(units::now() + LINK_LIFETIME);
         note!("Dashboard: http://{}/#token={}", gateway.address()?, secret.issue(&visitor).reveal());
     }
     Ok(())
@@ -252,15 +259,24 @@ async fn watch_over(members: &[Member], children: &mut [Option<Child>], secret: 
 }
 
 /// Keeps the saved token if it is this cluster's, so that copies of it go on matching `dfs token show`.
-fn save_profile(members: &[Member], secret: &Secret) -> Result<Profile> {
+fn save_profile(keys: &Keys) -> Result<Token> {
     let saved = Profile::load(&client::home_dir()?)?.map(|profile| profile.token);
-    let saved =
-        saved.filter(|token| secret.verify(token.reveal(), units::now()).is_ok_and(|who| who.is_admin()));
-    let masters = members.iter().filter(|member| member.role == Role::DfsMaster).map(Member::address);
-    let profile = Profile {
-        masters: masters.collect::<Result<_>>()?,
-        token: saved.unwrap_or_else(|| administrator_token(secret)),
-    };
-    switch_to(&profile)?;
-    Ok(profile)
+    let saved = saved.filter(|token| keys.secret.verify(token.reveal(), units::now()).is_ok());
+    let token = saved.unwrap_or_else(|| keys.offline_administrator_token());
+    switch_to(&Profile { masters: keys.masters.clone(), token: token.clone() })?;
+    Ok(token)
+}
+
+/// Replaces the saved token if the master does not take it for an administrator's.
+async fn keep_or_recover(saved: Token, server: &Client, keys: &Keys) -> Result<Token> {
+    match server.with_token(&saved)?.identity().await {
+        Ok(identity) if identity.claims.is_admin() => return Ok(saved),
+        Ok(_) | Err(Error::BadToken(_)) => {}
+        Err(error) => return Err(error),
+    }
+    let name = client::whoami();
+    let token = server.master().call(&RecoverAdmin(name.clone())).await?;
+    switch_to(&Profile { masters: keys.masters.clone(), token: token.clone() })?;
+    note!("Your login was no administrator's. You are now logged in as {name}, who is one.");
+    Ok(token)
 }

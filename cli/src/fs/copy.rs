@@ -132,7 +132,7 @@ fn has_changed(now: &fs::Metadata, before: &Status) -> bool {
 async fn put_sources(shell: &Shell<'_>, args: &Args) -> Result<(Vec<Item>, Vec<Entry>), Stop> {
     let (operands, destination) = args.sources_and_target();
     let target = Target::find(shell.origin(destination).await?, destination, operands.len(), true).await?;
-    let mut options = options(shell, args, &target)?;
+    let mut options = options(shell, args, &target).await?;
     if args.has("-l") {
         options.replication = Some(1);
     }
@@ -173,14 +173,16 @@ pub async fn get(shell: &Shell<'_>, args: &Args) -> Done {
     let (operands, destination) = args.sources_and_target();
     let sources = shell.expand(operands, true).await?;
     let target = Target::find(Origin::local(destination).await?, destination, sources.len(), false).await?;
-    Ok(copy(shell, &sources, &target, args.has("-f"), &options(shell, args, &target)?).await.map(drop)?)
+    Ok(copy(shell, &sources, &target, args.has("-f"), &options(shell, args, &target).await?)
+        .await
+        .map(drop)?)
 }
 
 pub async fn cp(shell: &Shell<'_>, args: &Args) -> Done {
     let (operands, destination) = args.sources_and_target();
     let sources = shell.expand(operands, true).await?;
     let target = Target::find(shell.origin(destination).await?, destination, sources.len(), false).await?;
-    let options = options(shell, args, &target)?;
+    let options = options(shell, args, &target).await?;
     let is_plain =
         options.replication.is_none() && [Preserve::default(), Preserve::ALL].contains(&options.preserve);
     let mut piecemeal = Vec::new();
@@ -201,13 +203,15 @@ pub async fn cp(shell: &Shell<'_>, args: &Args) -> Done {
     Ok(copy(shell, &piecemeal, &target, args.has("-f"), &options).await.map(drop)?)
 }
 
-fn options(shell: &Shell<'_>, args: &Args, target: &Target) -> Result<Options, Stop> {
+async fn options(shell: &Shell<'_>, args: &Args, target: &Target) -> Result<Options, Stop> {
     let keeps =
         |letter| args.value("-p").is_some_and(|letters| letters.is_empty() || letters.contains(letter));
-    let may_give_away = target.origin.client().map_or(true, |client| client.claims().is_admin());
+    let owner = match target.origin.client() {
+        Ok(client) if keeps('o') => client.identity().await?.claims.is_admin(),
+        _ => keeps('o'),
+    };
     // As on Hadoop, keeping the ACL includes the mode.
-    let preserve =
-        Preserve { times: keeps('t'), mode: keeps('p') || keeps('a'), owner: keeps('o') && may_give_away };
+    let preserve = Preserve { times: keeps('t'), mode: keeps('p') || keeps('a'), owner };
     let defaults = Options {
         replication: shell.replication()?,
         preserve,

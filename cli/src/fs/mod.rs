@@ -64,7 +64,9 @@ pub async fn run(words: Vec<String>) -> Result<ExitCode> {
 
     progress::show_warnings();
     let cluster = Cluster::new(generic.cluster.clone());
-    let shell = Shell::new(command.name, &cluster, generic.into_settings()?);
+    let settings = generic.into_settings()?;
+    cluster.honour_umask(settings.get(proto::umask::KEY).map(String::as_str))?;
+    let shell = Shell::new(command.name, &cluster, settings);
     let outcome = match Args::parse(command.usage, words) {
         Ok(args) => (command.run)(&shell, &args).await,
         Err(mistake) => Err(Stop::Usage(mistake)),

@@ -4,6 +4,7 @@
 //! in front, and they arrive in [`run`]. Tasks get links of those names to `dfs` itself.
 
 pub mod home;
+pub mod umask;
 
 use std::ffi::OsString;
 use std::path::Path;
@@ -34,8 +35,11 @@ pub fn claims(words: &[OsString]) -> bool {
 pub async fn run(words: Vec<String>, cluster: &Cluster) -> Result<ExitCode> {
     let words: Vec<&str> = words.iter().map(String::as_str).collect();
     let (program, mut words) = (words[0], &words[1..]);
-    // They set up a JVM, and there is none.
-    while let ["--config" | "--loglevel", _, rest @ ..] = words {
+    while let [option @ ("--config" | "--loglevel"), value, rest @ ..] = words {
+        // The log level is a JVM's, and there is none.
+        if *option == "--config" {
+            umask::set_config_dir(value);
+        }
         words = rest;
     }
     let owned = |words: &[&str]| words.iter().map(ToString::to_string).collect();

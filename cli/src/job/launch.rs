@@ -17,6 +17,7 @@ use super::console::{Console, Narrator};
 use super::local::with_local_cluster;
 use super::logs;
 use crate::connect::Cluster;
+use crate::hadoop::umask;
 use crate::interrupts::Interrupts;
 use crate::output::{self, STDOUT, note, say};
 
@@ -100,6 +101,12 @@ pub async fn launch_with(
     narrator: &mut dyn Narrator,
 ) -> Result<ExitCode> {
     common.apply_to(&mut job)?;
+    if let Some(found) = umask::find(job.settings.get(proto::umask::KEY))? {
+        job.settings.set(proto::umask::KEY, format_args!("{found:03o}"));
+        if common.local {
+            umask::apply_locally(found);
+        }
+    }
     let mut interrupts = Interrupts::catch()?;
     if !common.local {
         return see_through(super::jobs_of(cluster)?, &job, common, narrator, &mut interrupts).await;

@@ -17,6 +17,7 @@ use client::jobs::{Builtins, Jobs};
 use proto::Result;
 use proto::job::JobId;
 
+pub use self::inspect::local_time;
 pub use self::launch::{Common, launch};
 use crate::connect::Cluster;
 

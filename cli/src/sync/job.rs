@@ -96,6 +96,7 @@ impl Program for Copier {
     fn map(&mut self, task: &Task, input: &mut MapInput, _: MapOutput<'_>) -> mapreduce::Result<()> {
         let args: Args = serde_json::from_slice(&std::fs::read(task.work_dir().join(ARGUMENTS))?)?;
         let mirror = args.mirror(|| task.client().cloned().ok_or(Error::NoCluster))?;
+        let mirror = task.runtime().block_on(mirror.within_rights())?;
         while let Some(block) = input.next_block()? {
             for record in block.records() {
                 let copying = copy(&mirror, serde_json::from_slice(record.value)?);

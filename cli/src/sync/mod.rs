@@ -2,6 +2,7 @@
 
 pub mod job;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use client::transfer::{Meter, Options, Preserve, unless_interrupted};
 use client::{TokenCommand, WebHdfs, split_uri};
 use proto::auth::Token;
 use proto::units::parse_size;
-use proto::{Error, Result};
+use proto::{Error, Result, umask};
 use serde::{Deserialize, Serialize};
 
 use crate::connect::Cluster;
@@ -62,6 +63,13 @@ pub struct Args {
     #[arg(long, value_name = "COMMAND", env = "DFS_TARGET_TOKEN_COMMAND", hide_env_values = true)]
     #[serde(skip)]
     target_token_command: Option<String>,
+    /// The umask of directories made above TARGET; what is copied keeps its own mode
+    #[arg(short = 'D', value_name = "fs.permissions.umask-mode=MODE", value_parser = parse_umask_setting)]
+    umask: Option<String>,
+    /// A Hadoop configuration file to take that umask from; repeatable
+    #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
+    conf: Vec<PathBuf>,
     /// Print the totals as JSON
     #[arg(long)]
     json: bool,
@@ -81,8 +89,10 @@ pub async fn run(mut args: Args, cluster: &Cluster) -> Result<ExitCode> {
         return Err(Error::invalid("paths", advice));
     }
     show_warnings();
+    let in_files = crate::hadoop::umask::in_files(&args.conf)?;
+    cluster.honour_umask(args.umask.as_deref().or(in_files.as_deref()))?;
     args.fetch_tokens().await?;
-    let mirror = args.mirror(|| cluster.client())?;
+    let mirror = args.mirror(|| cluster.client())?.within_rights().await?;
     let mirror = Mirror { options: Options { cancel: interruption()?, ..mirror.options }, ..mirror };
     let source = mirror.from.storage().resolve(&args.source).await?;
     let target = mirror.to.storage().resolve(&args.target).await?;
@@ -134,6 +144,13 @@ pub async fn run(mut args: Args, cluster: &Cluster) -> Result<ExitCode> {
         note!("{lead}{copied} copied ({bytes}), {unchanged} unchanged, {deleted} deleted");
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn parse_umask_setting(setting: &str) -> Result<String, String> {
+    match setting.split_once('=') {
+        Some((umask::KEY, mode)) => Ok(mode.to_owned()),
+        _ => Err(format!("the only setting that sync takes is {}", umask::KEY)),
+    }
 }
 
 impl Args {

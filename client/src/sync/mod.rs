@@ -63,17 +63,25 @@ impl End {
         matches!(self, Self::Cluster(_))
     }
 
-    /// Whether files here can be given to `source`'s owner. Only trying tells for a WebHDFS server.
+    /// Whether files here can be given to `source`'s owner. Only trying tells for a WebHDFS server, and
+    /// for a cluster see [`Mirror::within_rights`].
     fn can_give_to(&self, source: &Status) -> bool {
         match self {
             Self::Local => crate::storage::local::can_give_to(&source.owner, &source.group),
-            Self::Cluster(client) => client.claims().is_admin(),
-            Self::WebHdfs(_) => true,
+            Self::Cluster(_) | Self::WebHdfs(_) => true,
         }
     }
 }
 
 impl Mirror {
+    /// Leaves owners alone if the target is a cluster on which the caller is no administrator.
+    pub async fn within_rights(mut self) -> Result<Self> {
+        if let End::Cluster(client) = &self.to {
+            self.options.preserve.owner &= client.identity().await?.claims.is_admin();
+        }
+        Ok(self)
+    }
+
     /// Makes sure that the ends do not overlap, removes what is in the way, and makes the directories.
     pub async fn prepare(&self, difference: &Difference) -> Result<()> {
         for twins in &difference.twins {

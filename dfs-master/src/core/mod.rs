@@ -4,6 +4,7 @@
 //! replies, and commands for the shell to put in the log. The simulation drives the same calls from a seed.
 
 mod reads;
+mod users;
 mod wall_clock;
 mod writes;
 

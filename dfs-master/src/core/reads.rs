@@ -7,7 +7,7 @@ use proto::chunk::{Extent, Located};
 use proto::master::{Bulletin, Defaults, List, OpenRecords, Page, RecordHolder};
 use proto::namespace::Entry;
 use proto::units::Millis;
-use proto::{DfsPath, Error, FileId, Result};
+use proto::{Address, DfsPath, Error, FileId, Result};
 
 use super::Core;
 use crate::fs::Piece;
@@ -32,10 +32,12 @@ impl Core {
         }
     }
 
+    pub fn masters(&self) -> &[Address] {
+        &self.masters
+    }
+
     pub fn bulletin(&self) -> Bulletin {
-        let revoked =
-            self.fs.users.values().filter(|user| user.since > 0).map(|user| (user.name.clone(), user.since));
-        Bulletin { masters: self.masters.clone(), revoked: revoked.collect() }
+        Bulletin { masters: self.masters.clone(), users: self.fs.users.table().clone() }
     }
 
     pub fn open(&self, caller: &Claims, path: DfsPath, now: Millis) -> Result<Entry> {

@@ -51,6 +51,7 @@ pub enum Command {
     Register(Server),
     SetMode(NodeName, Mode),
     Forget(NodeName),
+    /// Only 0.1.0 logged this and the next.
     AddUser(User),
     RevokeUser(String),
     /// A leader's first command. Its random number begins the ids of the chunks that it hands out.
@@ -70,6 +71,7 @@ pub enum Command {
     ExpireTrash {
         through: u64,
     },
+    Users(super::UserChange),
 }
 
 /// A batch, with all that the leader knew and that applying it depends on.

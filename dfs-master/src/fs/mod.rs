@@ -52,6 +52,7 @@ use self::pins::{Expendable, PinnedChunk};
 use self::quota::Limit;
 use self::sessions::{Session, SessionIndex};
 use self::trash::{TrashIndex, Trashed};
+pub use self::users::UserChange;
 use self::users::Users;
 use crate::table::{IdMap, Names, Undoable};
 
@@ -178,6 +179,7 @@ impl FileSystem {
                 self.chunkservers.remove(&node);
                 self.events.push(Event::Chunkserver(node));
             }
+            Command::Users(change) => reply = self.change_users(change, now).map(|()| Vec::new()),
             Command::AddUser(user) => reply = self.add_user(user, now).map(|()| Vec::new()),
             Command::RevokeUser(name) => self.revoke_user(&name, now),
         }

@@ -160,7 +160,7 @@ impl Machine {
             }
             _ => (proposal.operator.is_some(), None),
         };
-        let revokes = matches!(proposal.command, Command::RevokeUser(_));
+        let changes_users = matches!(proposal.command, Command::Users(_));
         let reply = match apart {
             None => self.shared.change(|core, now| self.shared.applying(|| core.apply(at, proposal, now))),
             Some(mut fs) => {
@@ -173,7 +173,7 @@ impl Machine {
                 .await
             }
         };
-        if revokes {
+        if changes_users {
             self.shared.news.notify_waiters();
         }
         if is_news {

@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use proto::admin::{
-    AcceptMetadata, AddUser, AwaitReady, AwaitVerify, Backup, Checkup, Fsck, GetOverview, GetRole, Health,
-    ListUsers, MAX_NAMED_FILES, Overview, Rebalance, RemoveChunkserver, RemoveMaster, RevokeUser, Role,
-    SetMode, StartVerify, User,
+    AcceptMetadata, AwaitReady, AwaitVerify, Backup, Checkup, Fsck, GetOverview, GetRole, Health,
+    MAX_NAMED_FILES, Overview, Rebalance, RemoveChunkserver, RemoveMaster, Role, SetMode, StartVerify,
 };
-use proto::auth::{Claims, Rank, Token};
+use proto::auth::Claims;
 use proto::rpc::Routes;
-use proto::units::{self, Millis};
+use proto::units::Millis;
 use proto::{Error, Result, blocking};
 
 use super::Master;
@@ -28,7 +27,6 @@ pub fn routes(routes: Routes<Master>) -> Routes<Master> {
     routes
         .call(overview)
         .call(fsck)
-        .call(add_user)
         .call(|master: Master, _, GetRole| async move {
             let leader = master.shared.core.read().leading_term().is_some();
             Ok(Role { leader, joined: master.group.has_joined(), problem: None })
@@ -74,15 +72,6 @@ pub fn routes(routes: Routes<Master>) -> Routes<Master> {
             master.read(&caller, |_, _| Ok(())).await?;
             master.group.backup().await.map(raft::stream)
         })
-        .call(|master: Master, caller, ListUsers| async move {
-            master.read(&caller, |core, _| Ok(core.fs.users.values().cloned().collect())).await
-        })
-        .call(|master: Master, caller, RevokeUser(name)| async move {
-            if !master.read(&caller, |core, _| Ok(core.fs.users.contains_key(&name))).await? {
-                return Err(Error::invalid(format!("user `{name}'"), "there is none of that name"));
-            }
-            master.decree(&caller, Command::RevokeUser(name)).await
-        })
 }
 
 fn check_known(core: &Core, node: &str) -> Result<()> {
@@ -93,7 +82,7 @@ fn check_known(core: &Core, node: &str) -> Result<()> {
 
 impl Master {
     /// Logs an operator's command.
-    async fn decree(&self, caller: &Claims, command: Command) -> Result<()> {
+    pub(super) async fn decree(&self, caller: &Claims, command: Command) -> Result<()> {
         self.direct(caller, |_, _| Ok(()))?;
         self.group.propose_for(Some(caller.user.clone()), command).await.map(drop)
     }
@@ -175,18 +164,4 @@ async fn fsck(master: Master, caller: Claims, Fsck { verified }: Fsck) -> Result
         Ok(Checkup { health, files: files.into_iter().map(|(ailment, path)| (path, ailment)).collect() })
     })
     .await
-}
-
-async fn add_user(
-    master: Master,
-    caller: Claims,
-    AddUser { name, groups, admin, lifetime }: AddUser,
-) -> Result<Token> {
-    let user = User { name: name.clone(), groups: groups.clone(), admin, since: 0, revoked: false };
-    master.decree(&caller, Command::AddUser(user)).await?;
-    let since = master.shared.core.read().fs.users.get(&name).map_or(0, |user| user.since);
-    let now = units::now().max(since);
-    let expires = lifetime.map(|lifetime| now.saturating_add(lifetime.as_millis() as Millis));
-    let rank = if admin { Rank::Admin } else { Rank::User };
-    Ok(master.host.secret.issue(&Claims { groups, expires, ..Claims::new(&name, rank, now) }))
 }

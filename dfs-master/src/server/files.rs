@@ -4,9 +4,9 @@ use proto::auth::Claims;
 use proto::heartbeat::{Heartbeat, HeartbeatReply};
 use proto::job::Provenance;
 use proto::master::{
-    AwaitBulletin, Batch, Bulletin, CheckAccess, CheckOutput, CloseSession, GetAttributes, GetBulletin,
-    GetDefaults, GetManyAttributes, GetSpace, KeepAlive, List, ListTrash, Locate, MAX_LOOKUPS, Open,
-    OpenRecords, OpenSession, ReportDamage, Stat, Summarize,
+    Batch, CheckAccess, CheckOutput, CloseSession, GetAttributes, GetDefaults, GetManyAttributes, GetSpace,
+    KeepAlive, List, ListTrash, Locate, MAX_LOOKUPS, Open, OpenRecords, OpenSession, ReportDamage, Stat,
+    Summarize,
 };
 use proto::namespace::{Attributes, Outcome};
 use proto::rpc::Routes;
@@ -25,10 +25,6 @@ pub fn routes(routes: Routes<Master>) -> Routes<Master> {
         .call(batch)
         .call(heartbeat)
         .call(many_attributes)
-        .call(await_bulletin)
-        .call(|master: Master, caller, GetBulletin| async move {
-            master.read(&caller, |core, _| Ok(core.bulletin())).await
-        })
         .call(|master: Master, caller, Stat(paths)| async move {
             limit_paths(&paths, MAX_LOOKUPS)?;
             master
@@ -81,6 +77,7 @@ pub fn routes(routes: Routes<Master>) -> Routes<Master> {
         })
         .call(|master: Master, caller, OpenSession { ttl }| async move {
             let (session, command) = master.direct(&caller, |core, _| core.open_session(&caller, ttl))?;
+            master.note_token(&caller).await;
             master.group.propose(command).await?;
             Ok((session, master.shared.core.read().defaults()))
         })
@@ -106,18 +103,6 @@ async fn heartbeat(master: Master, _: Claims, beat: Heartbeat) -> Result<Heartbe
     reply
 }
 
-async fn await_bulletin(
-    master: Master,
-    caller: Claims,
-    AwaitBulletin { unlike }: AwaitBulletin,
-) -> Result<Bulletin> {
-    master.wait(&caller, &master.shared.news, AwaitBulletin::WAIT, |core| core.bulletin() != unlike).await?;
-    if master.host.shutdown.is_cancelled() {
-        return Err(Error::NotLeader { leader: None });
-    }
-    master.read(&caller, |core, _| Ok(core.bulletin())).await
-}
-
 async fn many_attributes(
     master: Master,
     caller: Claims,
@@ -137,9 +122,11 @@ fn limit_paths(paths: &[DfsPath], most: usize) -> Result<()> {
     if paths.len() > most { Err(Error::over_limit("the number of paths in a request", most)) } else { Ok(()) }
 }
 
-async fn batch(master: Master, caller: Claims, batch: Batch) -> Result<Vec<Outcome>> {
+async fn batch(master: Master, caller: Claims, mut batch: Batch) -> Result<Vec<Outcome>> {
     let (command, allocations) = master.shared.change(|core, now| {
-        master.check_leading(core, &caller).and_then(|()| core.admit(caller, batch, now))
+        master.check_leading(core, &caller)?;
+        core.update_rights(&mut batch);
+        core.admit(caller, batch, now)
     })?;
     let done = master.group.propose(command).await?;
     master.shared.change(|core, now| core.complete(done, &allocations, now))

@@ -1,7 +1,9 @@
 //! The shell: HTTP, Raft and the clock around the core.
 
 mod admin;
+mod bulletins;
 mod files;
+mod users;
 
 use std::io::ErrorKind;
 use std::pin::pin;
@@ -18,6 +20,7 @@ use proto::{Error, Host, Result};
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
+use self::bulletins::Subscribers;
 use crate::raft::{self, Group, Shared};
 use crate::replicas::Replicas;
 use crate::{Config, Core};
@@ -35,6 +38,7 @@ struct Parts {
     shared: Arc<Shared>,
     /// Wakes requests that wait for the cluster to change.
     changed: Notify,
+    subscribers: Subscribers,
     /// Slices of full reports queue for this, so that a thousand of them do not hold up every other request.
     reporting: tokio::sync::Mutex<()>,
     /// The last count of a large cluster's chunks, and when it was taken.
@@ -108,11 +112,13 @@ async fn run(host: Host, listener: Listener, config: Config) -> Result<Ended> {
         group: group.clone(),
         shared,
         changed: Notify::new(),
+        subscribers: Subscribers::default(),
         reporting: tokio::sync::Mutex::new(()),
         health: Mutex::new(None),
     };
     let master = Master(Arc::new(parts));
-    let routes = raft::routes(admin::routes(files::routes(host.routes(master.clone()))));
+    let routes = host.routes(master.clone()).call(bulletins::await_bulletin);
+    let routes = raft::routes(admin::routes(users::routes(files::routes(routes))));
 
     let closing = CancellationToken::new();
     let lifetime = async {
@@ -171,10 +177,14 @@ impl Master {
     }
 
     fn check_leading(&self, core: &Core, caller: &Claims) -> Result<()> {
-        match core.leading_term() {
-            Some(_) => core.fs.check_not_revoked(caller),
-            None => Err(self.group.not_leader()),
+        if core.leading_term().is_none() {
+            return Err(self.group.not_leader());
         }
+        if core.has_current_rights(caller)? {
+            return Ok(());
+        }
+        self.host.heed(&core.bulletin());
+        Err(Error::Busy { reason: format!("the rights of {} have just changed", caller.user) })
     }
 
     /// Reads the core once it is known to be current.
@@ -184,6 +194,7 @@ impl Master {
         if self.shared.core.read().wall_offset() != self.shared.clock.wall_offset() {
             self.shared.change(|_, _| ());
         }
+        self.note_token(caller).await;
         let core = self.shared.core.read();
         self.check_leading(&core, caller)?;
         read(&core, self.shared.clock.now())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::{Query, State};
 use proto::DfsPath;
-use proto::auth::{Claims, Token};
+use proto::auth::Token;
 use proto::master::{List, Page};
 use proto::units::{self, Millis};
 use serde::Deserialize;
@@ -50,6 +50,5 @@ pub(super) async fn list(
 /// A browser saves a large file only from a link, and a link carries no header. So it gets a short-lived token.
 pub(super) async fn ticket(State(gateway): State<Arc<Gateway>>, Caller(client): Caller) -> Json<Token> {
     let soon = units::now() + TICKET_LIFETIME;
-    let expires = Some(client.claims().expires.map_or(soon, |expires| expires.min(soon)));
-    Json(gateway.host.secret.issue(&Claims { expires, ..client.claims().clone() }))
+    Json(gateway.host.secret.issue(&client.claims().until(soon)))
 }

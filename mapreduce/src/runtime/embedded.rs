@@ -13,7 +13,7 @@ pub fn plan(
     build: impl Fn(&Settings) -> Result<Box<dyn Program>>,
     request: PlanRequest,
 ) -> proto::Result<Plan> {
-    connect(storage, None)
+    connect(storage, None, None)
         .and_then(|(files, _)| super::plan::plan(&files, &build, request))
         .map_err(blame::refusal)
 }

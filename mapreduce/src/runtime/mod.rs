@@ -85,7 +85,8 @@ fn converse(build: Build) -> Result<()> {
     while let Some(message) = runtime.block_on(parent.receive()) {
         match message {
             ToTask::Plan { storage, request } => {
-                let plan = connect(&storage, None).and_then(|(files, _)| plan::plan(&files, build, request));
+                let plan =
+                    connect(&storage, None, None).and_then(|(files, _)| plan::plan(&files, build, request));
                 return Ok(parent.send(&FromTask::Planned(plan.map_err(blame::refusal)))?);
             }
             ToTask::Job { storage, context } => {
@@ -108,13 +109,20 @@ fn converse(build: Build) -> Result<()> {
     Ok(())
 }
 
-fn connect(access: &StorageAccess, space: Option<&TaskSpace>) -> Result<(Files, Transport)> {
+fn connect(
+    access: &StorageAccess,
+    space: Option<&TaskSpace>,
+    umask: Option<u16>,
+) -> Result<(Files, Transport)> {
     let (files, transport) = match access {
         StorageAccess::Local { token } => (Files::local(Handle::current()), Transport::new(token)?),
         StorageAccess::Cluster { masters, token } => {
             let mut client = Client::new(masters.clone(), token)?;
             if let Some(space) = space {
                 client = client.on_node(space.node.as_str().into()).in_rack(space.rack.clone());
+            }
+            if let Some(umask) = umask {
+                client = client.with_umask(umask);
             }
             let (storage, transport) = (Arc::new(client.clone()), client.transport().clone());
             (Files { storage, client: Some(client), runtime: Handle::current() }, transport)
@@ -142,7 +150,9 @@ impl Job {
     ) -> Result<(Success, Vec<Segment>)> {
         let (files, transport) = match &self.link {
             Some(link) => link,
-            None => self.link.insert(connect(&self.access, Some(&space))?),
+            None => {
+                self.link.insert(connect(&self.access, Some(&space), self.context.code.settings.umask()?)?)
+            }
         };
         std::env::set_current_dir(&space.work_dir)?;
         let task = Task::new(files.clone(), self.context.clone(), assignment.attempt, space)?;

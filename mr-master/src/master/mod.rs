@@ -133,9 +133,22 @@ impl Master {
                 scheduler.renew_token(id, self.job_token(&job.ticket));
             }
         }
-        // Their tasks are refused everywhere, and would only be tried again and again.
-        for (&id, _) in jobs.iter().filter(|(_, job)| self.host.is_revoked(&job.ticket.claims)) {
-            scheduler.kill(id, "the revocation of its user");
+        let users = self.host.users.read();
+        for (&id, job) in jobs.iter() {
+            let submitter = &job.ticket.claims;
+            let cause = match users.authorize(submitter.clone()) {
+                // Its tasks are refused everywhere, and would only be tried again and again.
+                Err(_) if users.revoked_tokens.contains(&submitter.token_id()) => {
+                    "the revocation of its token"
+                }
+                Err(_) => "the revocation of its user",
+                // Its tasks may be running where they can read the cluster's keys.
+                Ok(now) if submitter.is_admin() && !now.is_admin() && scheduler.has_admins_only_worker() => {
+                    "the demotion of its user"
+                }
+                Ok(_) => continue,
+            };
+            scheduler.kill(id, cause);
         }
         scheduler.tick();
     }

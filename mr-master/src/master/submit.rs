@@ -69,8 +69,9 @@ impl Master {
         };
 
         let submitted = units::now();
-        let ticket =
-            Arc::new(Ticket { id: state.next_id(submitted), request, claims: caller, submitted, target });
+        // A job that a task submits does not end with that task's job.
+        let claims = Claims { job: None, ..caller };
+        let ticket = Arc::new(Ticket { id: state.next_id(submitted), request, claims, submitted, target });
         let job = ActiveJob { ticket: ticket.clone(), spec: spec.clone(), ended: CancellationToken::new() };
         state.jobs.insert(ticket.id, job);
         Ok(Reservation::New(ticket))

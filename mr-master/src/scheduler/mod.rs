@@ -230,6 +230,10 @@ impl Scheduler {
         self.cluster.live_workers() == 0 || self.cluster.live().any(isolates)
     }
 
+    pub fn has_admins_only_worker(&self) -> bool {
+        self.cluster.live().any(|node| self.cluster.worker(node).admins_only)
+    }
+
     pub fn workers(&self) -> Vec<WorkerReport> {
         self.cluster.reports()
     }

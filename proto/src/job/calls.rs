@@ -8,11 +8,18 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{AttemptReport, JobHealth, JobId, JobProfile, JobReport, JobSpec, TaskId, WorkerReport};
+use crate::namespace::SYSTEM_DIR;
 use crate::task::{Assignment, JobContext};
-use crate::{NodeName, call};
+use crate::{DfsPath, NodeName, call};
 
 pub const LEASE_PATH: &str = "/.quern/mr-master";
 pub const ADDRESS_ATTRIBUTE: &str = "quern.address";
+
+/// The directory of a job's committed parts. It goes in the batch that ends the job, and only servers can make it,
+/// so a job's token is good for exactly as long as it exists.
+pub fn parts_dir(job: &str) -> crate::Result<DfsPath> {
+    format!("{SYSTEM_DIR}/jobs/{job}/parts").parse()
+}
 
 /// Answers with the job's id, once the job is durable and its input pinned.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -57,6 +57,11 @@ impl Settings {
         self.get(key).map(parse).transpose()
     }
 
+    /// Of the output's files and directories; `None` is the default.
+    pub fn umask(&self) -> Result<Option<u16>> {
+        self.get(crate::umask::KEY).map(crate::umask::parse).transpose()
+    }
+
     /// The setting as `true` or `false`, in any case.
     pub fn flag(&self, key: &str) -> Result<Option<bool>> {
         let parse = |text: &str| {

@@ -10,7 +10,7 @@ use axum::routing::get;
 use hyper::StatusCode;
 use hyper::header::CONTENT_TYPE;
 
-use super::routes::admit;
+use super::routes::{JobCheck, admit};
 use crate::auth::Rank;
 use crate::master::GetDefaults;
 use crate::{Host, metrics};
@@ -33,7 +33,7 @@ pub(super) fn router(host: Host, mut routes: Vec<&'static str>) -> Router {
 }
 
 async fn guard(State(host): State<Host>, request: Request, next: Next) -> Response {
-    match admit(&host, request.headers(), request.uri().path(), Rank::User) {
+    match admit(&host, request.headers(), request.uri().path(), Rank::User, JobCheck::AskMaster).await {
         Ok(_) => next.run(request).await,
         Err(error) => (StatusCode::UNAUTHORIZED, format!("{error}\n")).into_response(),
     }

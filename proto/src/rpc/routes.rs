@@ -33,13 +33,27 @@ pub struct Routes<S> {
     names: Vec<&'static str>,
     host: Host,
     state: S,
+    jobs: JobCheck,
+}
+
+/// How a route finds out that a task's token has outlived its job.
+#[derive(Clone, Copy)]
+pub(super) enum JobCheck {
+    AskMaster,
+    LeaveToHandler,
 }
 
 type Answer = BoxFuture<'static, Result<Body>>;
 
 impl<S: Clone + Send + Sync + 'static> Routes<S> {
     pub(crate) fn new(host: Host, state: S) -> Self {
-        Self { router: Router::new(), names: Vec::new(), host, state }
+        Self { router: Router::new(), names: Vec::new(), host, state, jobs: JobCheck::LeaveToHandler }
+    }
+
+    /// Has the routes that follow ask the master whether a task's job has ended. Without it their handlers must know
+    /// that themselves, pass the token on to a server that does, or take a grant, which an ended job cannot get.
+    pub fn with_job_check(self) -> Self {
+        Self { jobs: JobCheck::AskMaster, ..self }
     }
 
     pub fn call<C: Call, F>(self, handler: impl Fn(S, Claims, C) -> F + Copy + Send + Sync + 'static) -> Self
@@ -105,7 +119,7 @@ impl<S: Clone + Send + Sync + 'static> Routes<S> {
     ) -> Self {
         let state = self.state.clone();
         let handler = Box::new(move |claims, request| handler(state.clone(), claims, request));
-        self.router = guarded(self.router, self.host.clone(), route, rank, handler);
+        self.router = guarded(self.router, self.host.clone(), route, rank, self.jobs, handler);
         self.names.push(route);
         self
     }
@@ -116,7 +130,7 @@ impl<S> From<Routes<S>> for Router {
         let keys = encode(&host.secret);
         let hand_over_keys = Box::new(move |_, _| ready(Ok(keys.clone().into())).boxed());
         names.push(Join::ROUTE);
-        guarded(router, host.clone(), Join::ROUTE, Join::RANK, hand_over_keys)
+        guarded(router, host.clone(), Join::ROUTE, Join::RANK, JobCheck::LeaveToHandler, hand_over_keys)
             .merge(probes::router(host, names))
     }
 }
@@ -127,13 +141,14 @@ fn guarded(
     host: Host,
     route: &'static str,
     rank: Rank,
+    jobs: JobCheck,
     handler: Box<dyn Fn(Claims, HttpRequest) -> Answer + Send + Sync>,
 ) -> Router {
     let shared = std::sync::Arc::new((host, handler));
     let serve = move |request: HttpRequest| async move {
         let (host, handler) = &*shared;
         let began = Instant::now();
-        let answer = match admit(host, request.headers(), route, rank) {
+        let answer = match admit(host, request.headers(), route, rank, jobs).await {
             Ok(claims) => handler(claims, request).await,
             Err(refusal) => Err(refusal),
         };
@@ -143,14 +158,24 @@ fn guarded(
     router.route(route, post(serve))
 }
 
-pub(super) fn admit(host: &Host, headers: &HeaderMap, route: &str, rank: Rank) -> Result<Claims> {
+pub(super) async fn admit(
+    host: &Host,
+    headers: &HeaderMap,
+    route: &str,
+    rank: Rank,
+    jobs: JobCheck,
+) -> Result<Claims> {
     let text = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
     let client = text(VERSION_HEADER).and_then(|version| version.parse().ok()).unwrap_or(PROTOCOL_VERSION);
     if client != PROTOCOL_VERSION {
         return Err(Error::Incompatible { server: PROTOCOL_VERSION, client });
     }
     let token = text(AUTHORIZATION.as_str()).and_then(|value| value.strip_prefix("Bearer "));
-    let claims = host.authenticate(token.ok_or(Error::BadToken(TokenFault::Missing))?)?;
+    let token = token.ok_or(Error::BadToken(TokenFault::Missing))?;
+    let claims = host.authenticate(token)?;
+    if claims.job.is_some() && matches!(jobs, JobCheck::AskMaster) {
+        host.check_job(token).await?;
+    }
     if claims.rank < rank {
         return Err(claims.forbid(format_args!("call {route}")));
     }

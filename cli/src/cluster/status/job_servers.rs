@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use client::Client;
 use client::jobs::Locator;
-use proto::admin::ListUsers;
 use proto::job::{GetJobHealth, JobHealth, WorkerReport};
+use proto::users::ListUsers;
 use proto::{Address, Error, Result};
 
 use crate::cluster::local::Member;

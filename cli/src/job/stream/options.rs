@@ -241,7 +241,8 @@ impl Options {
 /// What `-verbose` prints ends up in logs, so it shows only the numbers and flags of settings that Quern defines.
 fn loggable<'a>(key: &str, value: &'a str) -> &'a str {
     use proto::job::keys as job;
-    const PLAIN: [&str; 15] = [
+    const PLAIN: [&str; 16] = [
+        proto::umask::KEY,
         "mapreduce.job.maps",
         keys::REDUCES,
         keys::LAZY_OUTPUT,

@@ -3,7 +3,7 @@
 //! ```text
 //! /.quern/jobs/<id>/     records: the ticket, the generation and, at last, the ending
 //!     spec               the specification: as a record if it is small, else as the file's contents
-//!     parts/<task>       a record for each committed task
+//!     parts/<task>       a record for each committed task; the job's token ends with this directory
 //!     work/              the submitter's: the pinned input, staging, and the output so far
 //! ```
 //!
@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use client::{Client, Session, Storage};
-use proto::auth::Secret;
+use proto::auth::{Claims, Secret};
 use proto::job::{
     Content as BlobContent, JobId, JobReport, JobSpec, JobState, Policy, Program, Provenance, Settings,
 };
@@ -79,7 +79,7 @@ impl DfsStore {
     /// The group that the output should have, once it is clear that the submitter may write it.
     async fn check_output(&self, ticket: &Ticket, spec: &JobSpec) -> Result<Option<String>> {
         let Some(target) = &ticket.target else { return Ok(None) };
-        let submitter = self.submitter(ticket)?;
+        let submitter = self.client_of(&ticket.claims)?;
         let check =
             CheckOutput { path: target.clone(), replace: overwrites(spec), names: fewest_names(spec)? };
         let nearest = submitter.master().call(&check).await?;
@@ -89,8 +89,8 @@ impl DfsStore {
         Ok(Some(nearest.group))
     }
 
-    fn submitter(&self, ticket: &Ticket) -> Result<Client> {
-        self.client.with_token(&self.secret.issue(&ticket.claims))
+    fn client_of(&self, claims: &Claims) -> Result<Client> {
+        self.client.with_token(&self.secret.issue(claims))
     }
 
     /// Writes what does not fit in the job's batch, and returns the changes for the rest.
@@ -138,7 +138,7 @@ impl Store for DfsStore {
             let mut changes = self.store_spec(&dir, &spec).await?;
             let owner = Some(ticket.claims.user.clone());
             changes.push(make_dir(&dir.work.root, Properties { owner, group, ..mode(0o700) }));
-            changes.extend(as_submitter(&ticket, dir.work.prepare()));
+            changes.extend(as_submitter(&ticket, &spec, dir.work.prepare())?);
             changes.extend([pin(&dir, &spec), charge(&dir.root, &ticket)?]);
             changes.extend(records::set(&dir.root, TICKET, &*ticket));
             self.batch(changes).await?;
@@ -161,7 +161,7 @@ impl Store for DfsStore {
     async fn apply(&self, ticket: &Ticket, spec: &JobSpec, step: Step) -> Result<()> {
         let dir = self.dir(ticket.id)?;
         let commit = |commits| {
-            let moves = as_submitter(ticket, dir.work.commit(commits)?);
+            let moves = as_submitter(ticket, spec, dir.work.commit(commits)?)?;
             Ok::<_, Error>([self.keep(&dir, ticket, spec, commits)?, moves].concat())
         };
         let changes = match &step {
@@ -171,11 +171,15 @@ impl Store for DfsStore {
             }
             Step::Publish(commits, report) => {
                 if let Some(target) = ticket.target.as_ref().filter(|_| overwrites(spec)) {
+                    // The token that submitted the job may have expired by now.
+                    let job =
+                        Claims { job: Some(ticket.id.to_string()), expires: None, ..ticket.claims.clone() };
                     // Something else may have appeared there while the job ran.
-                    check_overwrite(&self.submitter(ticket)?, target, spec).await?;
+                    check_overwrite(&self.client_of(&job)?, target, spec).await?;
                 }
                 let note = provenance::record(&dir.work.output, ticket, spec);
-                let publish = as_submitter(ticket, [note].into_iter().chain(dir.work.publish(ticket, spec)?));
+                let publish =
+                    as_submitter(ticket, spec, [note].into_iter().chain(dir.work.publish(ticket, spec)?))?;
                 [commit(commits)?, publish, self.end(&dir, ticket, report)].concat()
             }
             Step::Abandon(report) => self.end(&dir, ticket, report),
@@ -273,9 +277,14 @@ fn pin(dir: &JobDir, spec: &JobSpec) -> Change {
     }
 }
 
-fn as_submitter(ticket: &Ticket, changes: impl IntoIterator<Item = Change>) -> Vec<Change> {
-    let switch = Change::ActAs(Some(ticket.claims.clone()));
-    [switch].into_iter().chain(changes).chain([Change::ActAs(None)]).collect()
+/// With the submitter's rights and the job's umask.
+fn as_submitter(
+    ticket: &Ticket,
+    spec: &JobSpec,
+    changes: impl IntoIterator<Item = Change>,
+) -> Result<Vec<Change>> {
+    let switch = [Change::ActAs(Some(ticket.claims.clone())), Change::Umask(spec.code.settings.umask()?)];
+    Ok(switch.into_iter().chain(changes).chain([Change::Umask(None), Change::ActAs(None)]).collect())
 }
 
 fn mode(mode: u16) -> Properties {

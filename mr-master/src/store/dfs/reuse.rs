@@ -76,7 +76,7 @@ impl DfsStore {
             while changes.len() < BATCH_SIZE
                 && let Some((entry, part)) = hits.next()
             {
-                changes.extend(take(dir, ticket, entry, &part)?);
+                changes.extend(take(dir, ticket, spec, entry, &part)?);
                 parts.push(part);
             }
             match self.batch(changes).await {
@@ -129,7 +129,7 @@ fn renumber(mut part: Part, ticket: &Ticket, index: u32) -> Part {
 }
 
 /// Stages an entry's files, commits them as a task's would be, and notes that the entry was used.
-fn take(dir: &JobDir, ticket: &Ticket, entry: DfsPath, part: &Part) -> Result<Vec<Change>> {
+fn take(dir: &JobDir, ticket: &Ticket, spec: &JobSpec, entry: DfsPath, part: &Part) -> Result<Vec<Change>> {
     let mut changes = Vec::new();
     for n in 0..part.success.files.len() {
         changes.push(copy(
@@ -139,8 +139,9 @@ fn take(dir: &JobDir, ticket: &Ticket, entry: DfsPath, part: &Part) -> Result<Ve
     }
     changes.extend(as_submitter(
         ticket,
+        spec,
         dir.work.commit(&[Commit { part: part.clone(), replaces: Vec::new() }])?,
-    ));
+    )?);
     changes.extend(mark(dir, part)?);
     let properties = Properties { modified: Some(units::now()), ..Properties::default() };
     changes.push(Change::Set { path: entry, properties });
