@@ -21,6 +21,8 @@ pub struct Config {
     pub trash_lifetime: Duration,
     /// Bytes that the metadata may grow to. Past it, nothing new is created.
     pub metadata_memory: u64,
+    /// How often the snapshot and the log are read back and checked.
+    pub scrub_every: Duration,
     /// Authorities that `hdfs://NAME/…` may use for this cluster.
     pub names: Vec<String>,
     /// Creates a file system if the directory holds none. Without it, a master with an empty directory
@@ -38,6 +40,7 @@ impl Default for Config {
             repair_after: Duration::from_secs(10 * 60),
             trash_lifetime: Duration::from_secs(24 * 60 * 60),
             metadata_memory: u64::MAX,
+            scrub_every: Duration::from_secs(60 * 60),
             names: Vec::new(),
             found: false,
             addresses: BTreeMap::new(),

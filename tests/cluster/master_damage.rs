@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::net::TcpListener;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
 
@@ -218,6 +219,82 @@ fn a_leader_repairs_from_memory_what_was_damaged_while_it_ran_and_passes_none_of
         await_status(&cluster, "All is well");
         assert!(!leader.dir.join("damaged").exists());
     }
+}
+
+#[test]
+fn the_scrubber_rewrites_whichever_file_is_damaged_while_a_master_runs() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    cluster.configure("m1", r#"scrub-every = "50ms""#);
+    let master = cluster.process("dfs-master", "m1");
+    for (round, (name, damage)) in [
+        (None, Damage::FlipBit),
+        (None, Damage::Delete),
+        (Some("wal/checkpoint"), Damage::Delete),
+        (Some("member"), Damage::FlipBit),
+        (Some("snapshot"), Damage::FlipBit),
+        (Some("snapshot"), Damage::Delete),
+    ]
+    .into_iter()
+    .enumerate()
+    {
+        cluster.put(&format!("/{round}"), round.to_string());
+        let file = name.map_or_else(|| last_segment(&master), |name| master.dir.join(name));
+        // The old file stays open, so that no new one gets its inode number.
+        let old = fs::File::open(&file).unwrap();
+        damage.inflict(&file, 0.5);
+        wait_until("a new file", || {
+            let new = if name.is_some() {
+                file.clone()
+            } else {
+                log_segments(&master.dir).pop().unwrap_or_default()
+            };
+            new.metadata().is_ok_and(|new| new.ino() != old.metadata().unwrap().ino())
+        });
+    }
+    master.kill();
+    cluster.up();
+    assert_eq!(cluster.cat("/*"), b"012345");
+}
+
+#[test]
+fn a_copy_does_not_take_a_damaged_master_for_one_that_has_nothing_later() {
+    let cluster = three_masters();
+    let ([leader, rolled_back, lagging], copy) = (masters(&cluster), cluster.dir().join("copy"));
+    lagging.kill();
+    rolled_back.pause();
+    copy_dir(&rolled_back.dir, &copy);
+    rolled_back.resume();
+    cluster.put("/late", " and late");
+    leader.kill();
+    rolled_back.kill();
+    copy_dir(&copy, &rolled_back.dir);
+    let (snapshot, sound) = (leader.dir.join("snapshot"), cluster.dir().join("sound"));
+    fs::copy(&snapshot, &sound).unwrap();
+    Damage::FlipBit.inflict(&snapshot, 0.5);
+
+    let mut damaged = start_only(&cluster, &leader);
+    await_status(&cluster, "snapshot is damaged");
+    let restarted = [&rolled_back, &lagging].map(|master| start_only(&cluster, master));
+    await_status(&cluster, &format!("waits to hear from {};", leader.address));
+
+    damaged.kill().and_then(|()| damaged.wait()).unwrap();
+    fs::copy(&sound, &snapshot).unwrap();
+    cluster.up();
+    assert_eq!(cluster.cat("/*"), b"early and late");
+    drop(cluster);
+    for mut master in restarted {
+        master.wait().unwrap();
+    }
+}
+
+#[test]
+fn a_founder_that_loses_its_metadata_but_not_its_directory_rejoins() {
+    let cluster = three_masters();
+    let founder = cluster.process("dfs-master", "m1");
+    founder.kill();
+    cluster.shell(&format!("cd '{}' && rm -r member snapshot wal", founder.dir.display())).ok();
+    cluster.up();
+    check_can_replace_another(&cluster, "m1", b"early");
 }
 
 #[test]

@@ -53,6 +53,7 @@ fn dfs_master_config(settings: &Settings, dir: &NodeDir) -> dfs_master::Config {
         trash_lifetime: settings.trash_lifetime.as_ref().map_or(defaults.trash_lifetime, |span| span.value),
         // The other half is for a batch's undo records, and for pages that change while a snapshot is written.
         metadata_memory: settings.metadata_memory.as_ref().map_or(memory::available() / 2, |size| size.value),
+        scrub_every: settings.scrub_every.as_ref().map_or(defaults.scrub_every, |span| span.value),
         names: settings.names.clone().unwrap_or_default(),
         found: dir.is_founder(),
         addresses: settings.master_addresses.clone().unwrap_or_default(),

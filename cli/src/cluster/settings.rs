@@ -61,7 +61,7 @@ pub struct Settings {
     /// Bytes a second to spend on copying lost replicas [default: 200M]
     #[arg(long, env = "DFS_REPAIR_RATE", help_heading = "chunkserver")]
     pub repair_rate: Option<Size>,
-    /// How often to read every replica back [default: 7d]
+    /// How often to read back every replica, and a dfs-master's files [default: 7d and 1h]
     #[arg(long, env = "DFS_SCRUB_EVERY", help_heading = "chunkserver")]
     pub scrub_every: Option<Span>,
 

@@ -34,7 +34,7 @@ pub struct Log {
     recent: Arc<Mutex<Recent>>,
     queue: mpsc::Sender<Message>,
     failure: Failure,
-    /// Damage found in entries that only a follower needed. A snapshot can take their place.
+    /// Damage to entries that this master has no need to read. A snapshot can take their place.
     pub unreadable: Failure,
 }
 
@@ -97,7 +97,7 @@ impl Log {
     }
 
     /// The entries from `from` up to `to`, or until they pass `budget` bytes.
-    fn entries(&self, from: u64, to: u64, budget: usize) -> Result<Vec<Entry>> {
+    pub fn entries(&self, from: u64, to: u64, budget: usize) -> Result<Vec<Entry>> {
         let (boundary, newer) = {
             let recent = self.recent.lock();
             let boundary = recent.entries.front().map_or(u64::MAX, |entry| entry.log_id.index);

@@ -13,7 +13,7 @@ use proto::{Error, IoContext, Result, durable};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::store::{DRAFT_PREFIX, missing};
+use super::store::{DRAFT_PREFIX, DiskFile, missing};
 use super::{LogId, Membership, Snapshot, SnapshotMeta};
 use crate::fs::{FileSystem, VERSION, v2};
 use crate::table::Names;
@@ -178,10 +178,10 @@ impl Store {
         Ok(loaded)
     }
 
-    /// Reads the whole file. If it is damaged, [`Store::open`] says so until the next save.
+    /// Reads the whole file from the disk. If it is damaged, [`Store::open`] says so until the next save.
     pub fn verify(&self) {
         let _not_replaced = self.closed.lock();
-        let file = File::open(&self.path).context(self.path.display());
+        let file = File::open(&self.path).inspect(DiskFile::drop_cache).context(self.path.display());
         let checked = file.and_then(|file| check(&file, &self.path));
         self.known.lock().damage = checked.err().filter(super::is_damage);
     }

@@ -24,6 +24,8 @@ use crate::audit::Audit;
 use crate::fs::FileSystem;
 
 pub const AUDIT_DIR: &str = "audit";
+/// The right to found a file system, which `dfs init` and `dfs up` give.
+pub const FOUNDER_FILE: &str = "founder";
 /// A backup that the next start founds the file system from.
 const RESTORE_FILE: &str = "restore";
 
@@ -64,12 +66,17 @@ impl Group {
             shared.save_snapshot(&meta, &fs)?;
             state = Some((meta, fs));
         }
-        // There is none unless a restore has just ended.
-        let _ = std::fs::remove_file(dir.join(RESTORE_FILE));
+        // Each is good for one use. Left here, it would found a second file system if this one's files were lost.
+        for name in [RESTORE_FILE, FOUNDER_FILE] {
+            store::remove_if_present(dir, name)?;
+        }
         let mut machine = Machine::new(shared.clone(), me, Audit::open(&dir.join(AUDIT_DIR))?, state);
 
         let mut must_reach = None;
-        if !is_original {
+        if is_original {
+            // It would vouch for every copy that is made from now on.
+            store::remove_if_present(dir, recovery::TRUST_FILE)?;
+        } else {
             must_reach = recover_copy(&host, listener, &shared, &mut log, &mut machine).await?;
         }
         // A master whose disk is full must still start, and failing here only makes its next start more careful.

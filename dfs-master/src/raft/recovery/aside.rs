@@ -5,15 +5,14 @@ use std::path::{Path, PathBuf};
 
 use proto::{IoContext, Result, durable};
 
-use crate::raft::start::AUDIT_DIR;
+use crate::raft::start::{AUDIT_DIR, FOUNDER_FILE};
 use crate::raft::store::{Disk, MEMBER_FILE, RealDisk};
 
 /// Holds a numbered directory for each time that the files were set aside.
 const DAMAGED_DIR: &str = "damaged";
 /// How many of those are kept.
 pub const KEPT_DAMAGED: usize = 3;
-/// The right to found a file system, and the lock on the directory. Both are made by the command that starts us.
-const FOUNDER_FILE: &str = "founder";
+/// Made by the command that starts us.
 const LOCK_FILE: &str = "lock";
 
 /// Moves a master's state into a new directory, and returns that.

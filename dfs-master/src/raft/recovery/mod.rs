@@ -7,40 +7,37 @@
 //! as a new member. Until then it changes nothing, and tells whoever asks what is wrong.
 //!
 //! **A master on a copy of its files** may have forgotten something, or nothing. It first hears from a leader or
-//! from every other voter, one of which holds whatever it helped to commit. It takes the highest of their votes.
-//! Then, until its log is as long as the longest of theirs, it does not campaign or vote for a shorter log.
+//! from every other voter, one of which holds whatever it helped to commit. A voter that is damaged or wiped does not
+//! count as heard. It takes the highest of their votes. Then, until its log is as long as the longest of theirs, it
+//! does not campaign or vote for a shorter log.
 //!
 //! **A master that was rolled back unawares** is told by the leader, with each message, what it has acknowledged.
 //! If it lacks that, it is damaged.
 //!
-//! **A leader that finds damage while it runs** still has the state in memory. It takes a snapshot, drops the log
-//! before that, and starts again.
+//! **A master that finds damage while it runs** still has the state in memory. It takes a snapshot, writes the rest
+//! of its log to new files, and starts again.
 
 mod aside;
 mod probe;
+mod scrub;
 
 use std::convert::Infallible;
-use std::fs;
 use std::time::Duration;
 
-use openraft::RaftMetrics;
-use openraft::async_runtime::WatchReceiver;
 use proto::rpc::Listener;
 use proto::{Address, Error, Host, Result};
 
 pub use self::aside::KEPT_DAMAGED;
 use self::aside::set_aside;
 pub use self::probe::Probe;
-use self::probe::{Progress, Waiting, probe_others};
+use self::probe::{Answer, Progress, Waiting, probe_others};
+use super::Group;
 use super::store::{self, origin};
-use super::{Group, LogId, Types};
 
 /// An operator makes this file to say that a copy is the latest.
-const TRUST_FILE: &str = "trust";
+pub const TRUST_FILE: &str = "trust";
 /// The pause between rounds of asking the other masters.
 const PROBE_PAUSE: Duration = Duration::from_millis(100);
-/// How long to wait for a snapshot before asking for it again.
-const SNAPSHOT_RETRY: Duration = Duration::from_secs(1);
 
 /// Whether an error from a master's own files means that what was written there cannot be read.
 pub fn is_damage(error: &Error) -> bool {
@@ -98,15 +95,18 @@ pub async fn survey(
         loop {
             let answers = probe_others(host).await;
             let heard = || answers.values().flatten();
-            let silent = voters.iter().filter(|voter| matches!(answers.get(voter), Some(None)));
+            let has_log = |answer: &Answer| answer.progress.last.is_some();
+            let silent = voters.iter().filter(|voter| {
+                answers.get(voter).is_some_and(|answer| !answer.as_ref().is_some_and(has_log))
+            });
             let silent: Vec<_> = silent.map(Address::to_string).collect();
-            let is_trusted = fs::remove_file(&trust).is_ok();
+            let is_trusted = store::remove_if_present(&host.dir, TRUST_FILE)?;
             if silent.is_empty() || is_trusted || heard().any(|answer| answer.leads.is_some()) {
                 return Ok(heard().map(|answer| answer.progress).fold(Progress::of(log), Progress::furthest));
             }
             waiting.report(format!(
                 "its directory was copied or upgraded, and may lack changes that it acknowledged, so it waits to hear \
-                 from {}; start them, or if they are gone and this is its latest state, run `touch {}`",
+                 from {}; start them, or if they are gone or damaged and this is its latest state, run `touch {}`",
                 silent.join(" and "),
                 trust.display()
             ));
@@ -127,33 +127,17 @@ impl Group {
             failure = self.shared.failure.wait() => failure,
             Err(failure) = checks => failure,
             damage = self.snapshot_once_damaged() => damage,
+            never = self.scrub() => match never {},
         }
     }
 
-    async fn snapshot_once_damaged(&self) -> Error {
-        let damage = self.log.unreadable.wait().await;
-        tracing::error!(%damage, "replacing the log with a snapshot of what is in memory");
-        let applied = self.raft.metrics().borrow_watched().last_applied;
-        let is_covered = |metrics: &RaftMetrics<Types>| metrics.snapshot >= applied;
-        // The trigger does nothing while an earlier snapshot is being written.
-        while self.raft.trigger().snapshot().await.is_ok()
-            && self.raft.wait(Some(SNAPSHOT_RETRY)).metrics(is_covered, "a snapshot").await.is_err()
-        {}
-        damage
-    }
-
-    /// Drops the damaged part of the log, if it has any and `snapshot` covers it. Says whether it has.
-    pub(super) fn repair_log(&self, mut writer: store::Writer, snapshot: LogId) -> bool {
-        self.log.unreadable.is_set()
-            && writer
-                .rewrite(snapshot)
-                .inspect_err(|error| tracing::error!(%error, "cannot repair the log"))
-                .is_ok()
+    fn has_caught_up(&self) -> bool {
+        self.log.stored().last() >= self.must_reach
     }
 
     async fn campaign_once_caught_up(&self) -> Result<()> {
         if self.must_reach.is_some() {
-            while self.log.stored().last() < self.must_reach {
+            while !self.has_caught_up() {
                 tokio::time::sleep(PROBE_PAUSE).await;
             }
             origin::record(&self.host.dir)?;

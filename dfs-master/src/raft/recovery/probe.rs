@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use openraft::ReadPolicy;
 use parking_lot::Mutex;
 use proto::admin::{GetRole, Role};
 use proto::rpc::Listener;
@@ -108,8 +109,10 @@ impl Waiting {
 
 impl Group {
     pub(in crate::raft) async fn answer_probe(&self) -> Answer {
+        // Not by the read lease, which may rest on the last answer of the very master that asks.
+        let confirm = self.raft.ensure_linearizable(ReadPolicy::ReadIndex);
         let confirmed = self.raft.is_leader()
-            && matches!(tokio::time::timeout(CONFIRM_TIMEOUT, self.confirm()).await, Ok(Ok(())));
+            && matches!(tokio::time::timeout(CONFIRM_TIMEOUT, confirm).await, Ok(Ok(_)));
         let members = || self.members().into_iter().map(|(id, (member, _))| (id, member)).collect();
         Answer {
             node: self.host.server.node.clone(),

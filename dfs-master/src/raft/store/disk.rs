@@ -38,8 +38,12 @@ pub trait DiskFile: Send {
     /// Until the next sync, a power cut may keep any of these bytes and lose the others.
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+    /// Has the next reads go to the disk, since the page cache hides damage.
+    fn drop_cache(&self) {}
 
+    /// As the disk has them.
     fn contents(&self) -> io::Result<Vec<u8>> {
+        self.drop_cache();
         let mut contents = vec![0; self.length()? as usize];
         self.read(0, &mut contents)?;
         Ok(contents)
@@ -48,6 +52,15 @@ pub trait DiskFile: Send {
 
 pub fn missing(path: &Path) -> Error {
     Error::damaged(path.display(), "it is missing")
+}
+
+/// Durable. Says whether the file was there.
+pub fn remove_if_present(dir: &Path, name: &str) -> Result<bool> {
+    let path = dir.join(name);
+    match fs::remove_file(&path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        removed => removed.context(path.display()).and_then(|()| durable::sync_dir(dir)).map(|()| true),
+    }
 }
 
 pub struct RealDisk;
@@ -98,5 +111,10 @@ impl DiskFile for File {
 
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
+    }
+
+    fn drop_cache(&self) {
+        // It is only advice, and reads work without it.
+        let _ = rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed);
     }
 }

@@ -25,14 +25,14 @@ use std::sync::Arc;
 
 use proto::{Error, Result};
 
-pub use self::disk::{DRAFT_PREFIX, Disk, RealDisk, missing};
+pub use self::disk::{DRAFT_PREFIX, Disk, DiskFile, RealDisk, missing, remove_if_present};
 pub use self::member::MEMBER_FILE;
 use self::member::Stored;
 use self::migration::OLD_LOG_DIR;
 pub use self::records::{Reader, Record, Writer};
 use self::wal::{Files, Wal};
 use super::snapshot::SNAPSHOT_FILE;
-use super::{MemberId, SnapshotMeta};
+use super::{Entry, LogId, MemberId, SnapshotMeta};
 
 const WAL_DIR: &str = "wal";
 /// Room for thousands of small changes, and few enough zeros to write in a few milliseconds.
@@ -73,6 +73,21 @@ fn open_on(
     // If the last process was killed, the `member` file's name may be only in the page cache.
     disk.sync_dir(dir)?;
     Ok((id, writer))
+}
+
+/// Checks that the open store in `dir` would open again, with all that it holds.
+pub fn verify(dir: &Path, log: &Reader) -> Result<()> {
+    match member::read(&*log.files.disk, dir)? {
+        Stored::Current(id) if id == log.files.id => log.verify(),
+        _ => Err(Error::damaged(dir.join(MEMBER_FILE).display(), "it is not the one that this master wrote")),
+    }
+}
+
+/// Writes every file of the store again. `kept` must be all the entries after `purged`.
+pub fn rewrite(dir: &Path, mut writer: Writer, purged: LogId, kept: Vec<Entry>) -> Result<()> {
+    writer.rewrite(purged, kept)?;
+    let files = &writer.reader().files;
+    member::write(&*files.disk, dir, files.id)
 }
 
 /// A master votes before it has a snapshot, and has a snapshot before it has entries or purges any.

@@ -12,8 +12,8 @@ use std::time::UNIX_EPOCH;
 
 use proto::{IoContext, Result, durable};
 
-use super::WAL_DIR;
 use super::wal::CHECKPOINT_FILE;
+use super::{WAL_DIR, remove_if_present};
 
 const ORIGIN_FILE: &str = "origin";
 
@@ -34,11 +34,7 @@ pub fn record(dir: &Path) -> Result<()> {
 
 /// Has these files treated as a copy from now on.
 pub fn forget(dir: &Path) -> Result<()> {
-    let path = dir.join(ORIGIN_FILE);
-    match fs::remove_file(&path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        removed => removed.context(path.display()).and_then(|()| durable::sync_dir(dir)),
-    }
+    remove_if_present(dir, ORIGIN_FILE).map(drop)
 }
 
 fn describe(dir: &Path, own: Metadata) -> io::Result<String> {

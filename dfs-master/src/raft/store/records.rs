@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use proto::{Result, rpc};
 use serde::{Deserialize, Serialize};
 
@@ -32,13 +32,16 @@ struct Index {
     vote: Option<(Vote, Position)>,
     purged: Option<(LogId, Position)>,
     entries: BTreeMap<u64, (LogId, Position)>,
+    last_batch: Option<Position>,
 }
 
 /// Sees what is durable.
 #[derive(Clone)]
 pub struct Reader {
-    files: Files,
+    pub(super) files: Files,
     index: Arc<RwLock<Index>>,
+    /// Held to remove segments, or to keep them from being removed.
+    removal: Arc<Mutex<()>>,
 }
 
 pub struct Writer {
@@ -48,6 +51,7 @@ pub struct Writer {
 
 impl Index {
     fn apply(&mut self, record: &Record, at: Position) {
+        self.last_batch = Some(at);
         match record {
             Record::Entry(entry) => {
                 self.entries.insert(entry.log_id.index, (entry.log_id, at));
@@ -87,7 +91,10 @@ impl Writer {
             }
             Ok(())
         })?;
-        Ok(Self { wal, reader: Reader { files, index: Arc::new(RwLock::new(index)) } })
+        Ok(Self {
+            wal,
+            reader: Reader { files, index: Arc::new(RwLock::new(index)), removal: Arc::default() },
+        })
     }
 
     pub fn reader(&self) -> &Reader {
@@ -98,12 +105,19 @@ impl Writer {
     pub fn commit(&mut self, records: &[Record]) -> Result<()> {
         self.append(records)?;
         if records.iter().any(|record| matches!(record, Record::Purge(_))) {
-            // An old vote would keep its segment, and all later ones, from being removed.
-            self.append(self.reader.vote().map(Record::Vote).as_slice())?;
-            let oldest = self.reader.index.read().oldest_needed();
-            self.wal.remove_before(oldest.unwrap_or_default())?;
+            // Writes must not wait for a scrub. The next purge removes these segments too.
+            if let Some(_removing) = self.reader.removal.clone().try_lock() {
+                self.remove_old_segments()?;
+            }
         }
         Ok(())
+    }
+
+    fn remove_old_segments(&mut self) -> Result<()> {
+        // An old vote would keep its segment, and all later ones, from being removed.
+        self.append(self.reader.vote().map(Record::Vote).as_slice())?;
+        let oldest = self.reader.index.read().oldest_needed();
+        self.wal.remove_before(oldest.unwrap_or_default())
     }
 
     fn append(&mut self, mut records: &[Record]) -> Result<()> {
@@ -124,12 +138,14 @@ impl Writer {
         Ok(())
     }
 
-    /// Purges the entries up to `through`, moves the rest to a new segment, and removes all the old segments.
-    pub fn rewrite(&mut self, through: LogId) -> Result<()> {
-        let kept = self.reader.entries(through.index + 1..u64::MAX, usize::MAX)?;
-        let records: Vec<_> = kept.into_iter().map(Record::Entry).chain([Record::Purge(through)]).collect();
-        self.wal.end_segment();
-        self.commit(&records)
+    /// Replaces all the log's files with new ones. `kept` must be all the entries after `purged`.
+    pub fn rewrite(&mut self, purged: LogId, kept: Vec<Entry>) -> Result<()> {
+        let removal = self.reader.removal.clone();
+        let _removing = removal.lock();
+        let records: Vec<_> = kept.into_iter().map(Record::Entry).chain([Record::Purge(purged)]).collect();
+        self.wal.switch_to_new_files()?;
+        self.append(&records)?;
+        self.remove_old_segments()
     }
 
     pub fn sync_checkpoint(&mut self) -> Result<()> {
@@ -150,6 +166,13 @@ impl Reader {
     pub fn last(&self) -> Option<LogId> {
         let index = self.index.read();
         index.entries.values().next_back().or(index.purged.as_ref()).map(|(id, _)| *id)
+    }
+
+    /// Reads the whole log back from the disk, and checks it. Writes go on meanwhile.
+    pub fn verify(&self) -> Result<()> {
+        let _no_removal = self.removal.lock();
+        let last_batch = self.index.read().last_batch;
+        self.files.verify(last_batch)
     }
 
     /// The entries in `range`, or those of as many batches as it takes to pass `budget` bytes.

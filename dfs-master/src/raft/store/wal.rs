@@ -61,6 +61,15 @@ pub struct Files {
     pub segment_bytes: usize,
 }
 
+/// A log that has been read through, and found sound.
+struct Scanned {
+    checkpoint_file: Box<dyn DiskFile>,
+    copies: [Option<Checkpoint>; 2],
+    /// Its end is the log's true end, which both copies may fall short of.
+    checkpoint: Checkpoint,
+    last_segment: Option<(Box<dyn DiskFile>, Vec<u8>)>,
+}
+
 /// After an error it must not be used again: a failed sync cannot be retried.
 pub struct Wal {
     files: Files,
@@ -131,6 +140,54 @@ impl Files {
         frame::payload(self.salt(at), &segment[at.offset as usize..])
     }
 
+    /// Checks the whole log, and gives each batch to `visit`. Batches may be appended meanwhile.
+    fn scan(&self, mut visit: impl FnMut(Position, &[u8]) -> Result<()>) -> Result<Scanned> {
+        let path = self.checkpoint();
+        let checkpoint_file = self.disk.open_expected(&path)?;
+        let contents = checkpoint_file.contents().context(path.display())?;
+        let copies = SLOTS.map(|offset| {
+            frame::decode::<Checkpoint>(self.checkpoint_salt(), contents.get(offset as usize..)?)
+        });
+        let checkpoint = copies[0].max(copies[1]);
+        let checkpoint = checkpoint.ok_or_else(|| Error::damaged(path.display(), "its checksum is wrong"))?;
+
+        let listed = self.disk.list(&self.dir)?.iter().filter_map(|name| segment_number(name)).max();
+        let last = checkpoint.end.segment.max(listed.unwrap_or(0));
+        let (mut end, mut last_segment) = (Position::default(), None);
+        for segment in checkpoint.first_segment..=last {
+            let path = self.segment(segment);
+            let file = self.disk.open_expected(&path)?;
+            let bytes = file.contents().context(path.display())?;
+            let (header, start) = self.header(segment, &bytes)?;
+            if segment > checkpoint.first_segment && end.offset != header.previous_end {
+                return Err(self.damaged_at(end));
+            }
+            end = start;
+            while let Some(batch) = self.batch_at(end, &bytes) {
+                visit(end, batch)?;
+                end.offset += (frame::HEAD + batch.len()) as u64;
+            }
+            last_segment = Some((file, bytes));
+        }
+        if end < checkpoint.end {
+            return Err(self.damaged_at(end));
+        }
+        Ok(Scanned { checkpoint_file, copies, checkpoint: Checkpoint { end, ..checkpoint }, last_segment })
+    }
+
+    /// Checks that the log would open, and would include the batch at `last`. It changes nothing.
+    pub fn verify(&self, last: Option<Position>) -> Result<()> {
+        let end = self.scan(|_, _| Ok(()))?.checkpoint.end;
+        last.filter(|last| end <= *last).map_or(Ok(()), |last| Err(self.damaged_at(last)))
+    }
+
+    fn create_checkpoint(&self, checkpoint: Checkpoint) -> Result<()> {
+        let mut contents = frame::encode(self.checkpoint_salt(), &checkpoint);
+        // With room for both copies from the start, a full disk cannot fail a checkpoint.
+        contents.resize(2 * SLOTS[1] as usize, 0);
+        self.disk.replace(&self.checkpoint(), &contents)
+    }
+
     /// Removes the segments before `first`, and what a crash has left of one that was being made.
     fn remove_before(&self, first: u64) -> Result<()> {
         for name in self.disk.list(&self.dir)? {
@@ -147,55 +204,22 @@ impl Wal {
     pub fn create(files: &Files) -> Result<()> {
         files.disk.create_dir(&files.dir)?;
         files.remove_before(u64::MAX)?;
-        let empty = Checkpoint { end: Position::default(), first_segment: 1 };
-        let mut contents = frame::encode(files.checkpoint_salt(), &empty);
-        // With room for both copies from the start, a full disk cannot fail a checkpoint.
-        contents.resize(2 * SLOTS[1] as usize, 0);
-        files.disk.replace(&files.checkpoint(), &contents)
+        files.create_checkpoint(Checkpoint { end: Position::default(), first_segment: 1 })
     }
 
     /// Checks the whole log, and gives each batch to `visit`. Nothing is written to a log that is damaged.
-    pub fn open(files: Files, mut visit: impl FnMut(Position, &[u8]) -> Result<()>) -> Result<Self> {
-        let path = files.checkpoint();
-        let checkpoint_file = files.disk.open_expected(&path)?;
-        let contents = checkpoint_file.contents().context(path.display())?;
-        let copies = SLOTS.map(|offset| {
-            frame::decode::<Checkpoint>(files.checkpoint_salt(), contents.get(offset as usize..)?)
-        });
-        let checkpoint = copies[0].max(copies[1]);
-        let checkpoint = checkpoint.ok_or_else(|| Error::damaged(path.display(), "its checksum is wrong"))?;
-
-        let listed = files.disk.list(&files.dir)?.iter().filter_map(|name| segment_number(name)).max();
-        let last = checkpoint.end.segment.max(listed.unwrap_or(0));
-        let (mut end, mut active) = (Position::default(), None);
-        for segment in checkpoint.first_segment..=last {
-            let path = files.segment(segment);
-            let file = files.disk.open_expected(&path)?;
-            let bytes = file.contents().context(path.display())?;
-            let (header, start) = files.header(segment, &bytes)?;
-            if segment > checkpoint.first_segment && end.offset != header.previous_end {
-                return Err(files.damaged_at(end));
-            }
-            end = start;
-            while let Some(batch) = files.batch_at(end, &bytes) {
-                visit(end, batch)?;
-                end.offset += (frame::HEAD + batch.len()) as u64;
-            }
-            if segment == last {
-                if end < checkpoint.end {
-                    return Err(files.damaged_at(end));
-                }
-                clear_torn_batch(&files, &*file, &bytes, end)?;
-                active = Some((file, bytes.len() as u64));
-            }
+    pub fn open(files: Files, visit: impl FnMut(Position, &[u8]) -> Result<()>) -> Result<Self> {
+        let Scanned { checkpoint_file, copies, checkpoint, last_segment } = files.scan(visit)?;
+        if let Some((file, bytes)) = &last_segment {
+            clear_torn_batch(&files, &**file, bytes, checkpoint.end)?;
         }
 
         // If the last process was killed, some of what we have read may be only in the page cache.
         files.disk.sync_dir(&files.dir)?;
-        checkpoint_file.sync().context(path.display())?;
+        checkpoint_file.sync().context(files.checkpoint().display())?;
         files.remove_before(checkpoint.first_segment)?;
         let slot = usize::from(copies[1] < copies[0]);
-        let checkpoint = Checkpoint { end, ..checkpoint };
+        let active = last_segment.map(|(file, bytes)| (file, bytes.len() as u64));
         let mut wal = Self { files, checkpoint, checkpoint_file, slot, active };
         wal.sync_checkpoint()?;
         Ok(wal)
@@ -234,9 +258,13 @@ impl Wal {
         Ok(at)
     }
 
-    /// Has the next batch start a new segment.
-    pub fn end_segment(&mut self) {
-        self.active = None;
+    /// Stops using the open files, which may be damaged or gone. The next batch starts a new segment.
+    pub fn switch_to_new_files(&mut self) -> Result<()> {
+        self.files.disk.create_dir(&self.files.dir)?;
+        self.files.create_checkpoint(self.checkpoint)?;
+        self.checkpoint_file = self.files.disk.open_expected(&self.files.checkpoint())?;
+        (self.slot, self.active) = (1, None);
+        Ok(())
     }
 
     /// Removes the segments that end before `keep`.

@@ -5,8 +5,7 @@ use proto::Error;
 
 use super::simulated::{PAGE, SimulatedDisk};
 use super::{DIR, Model, Record, history, open, written};
-use crate::raft::store::Disk;
-use crate::raft::store::without_trailing_zeros;
+use crate::raft::store::{self, Disk, without_trailing_zeros};
 
 type Files = BTreeMap<PathBuf, Vec<u8>>;
 
@@ -135,16 +134,44 @@ fn damage_while_the_master_runs_is_found_when_entries_are_read_back() {
 }
 
 #[test]
-fn a_rewrite_drops_damaged_segments_and_keeps_the_vote_and_the_last_entries() {
+fn a_scrub_finds_just_the_damage_that_would_stop_the_next_start() {
+    let history = history(1, 8);
+    let ((disk, _, writer), expected) = (written(&history), Model::after(history.iter().flatten()));
+    let files = disk.files();
+    for (path, contents) in &files {
+        each_damage(contents, |case, damaged| {
+            let stops = is_refused(&with(&files, path, damaged.clone()), path, &expected, &case);
+            damaged.map_or_else(|| disk.remove(path), |damaged| disk.replace(path, &damaged)).unwrap();
+            assert_eq!(store::verify(DIR.as_ref(), writer.reader()).is_err(), stops, "{path:?}: {case}");
+        });
+        disk.replace(path, contents).unwrap();
+    }
+}
+
+#[test]
+fn a_scrub_finds_a_log_that_was_rolled_back_whole() {
+    let (disk, _, mut writer) = written(&history(1, 8));
+    let older = disk.files();
+    writer.commit(&history(1, 1)[0]).unwrap();
+    older.iter().for_each(|(path, contents)| disk.replace(path, contents).unwrap());
+    assert!(matches!(store::verify(DIR.as_ref(), writer.reader()), Err(Error::Damaged { .. })));
+}
+
+#[test]
+fn a_rewrite_needs_none_of_the_old_files_and_keeps_the_vote_and_the_last_entries() {
     let mut history = history(0, 1);
     history.extend((0..30).map(|index| vec![super::entry(1, index, 80)]));
-    let (disk, _, mut writer) = written(&history);
-    disk.replace(Path::new("/master/wal/0000000002.wal"), b"damaged").unwrap();
-    assert!(writer.rewrite(super::log_id(1, 0)).is_err());
-    writer.rewrite(super::log_id(1, 27)).unwrap();
-    history.push(vec![Record::Purge(super::log_id(1, 27))]);
-    let (_, reopened) = open(&disk.after_power_cut(&mut fastrand::Rng::with_seed(0)), DIR, true).unwrap();
-    assert_eq!(Model::read(reopened.reader()).unwrap(), Model::after(history.iter().flatten()));
+    let ((disk, id, writer), purged) = (written(&history), super::log_id(1, 27));
+    let kept = writer.reader().entries(28..u64::MAX, usize::MAX).unwrap();
+    disk.files().keys().for_each(|path| disk.replace(path, b"damaged").unwrap());
+    store::rewrite(DIR.as_ref(), writer, purged, kept).unwrap();
+    history.push(vec![Record::Purge(purged)]);
+    let (same_id, reopened) =
+        open(&disk.after_power_cut(&mut fastrand::Rng::with_seed(0)), DIR, true).unwrap();
+    assert_eq!(
+        (same_id, Model::read(reopened.reader()).unwrap()),
+        (id, Model::after(history.iter().flatten()))
+    );
 }
 
 #[test]
@@ -154,8 +181,7 @@ fn a_missing_or_older_snapshot_is_damage() {
     let disk = written(&history).0;
     let older = crate::raft::SnapshotMeta { last_log_id: Some(super::log_id(1, 4)), ..super::snapshot() };
     for snapshot in [None, Some(&older)] {
-        let opened =
-            crate::raft::store::open_on(std::sync::Arc::new(disk.clone()), DIR.as_ref(), 0, snapshot);
+        let opened = store::open_on(std::sync::Arc::new(disk.clone()), DIR.as_ref(), 0, snapshot);
         assert!(matches!(opened, Err(Error::Damaged { what, .. }) if what == "/master/snapshot"));
     }
 }

@@ -1,0 +1,81 @@
+//! Finding damage while the state is still in memory, and writing the files again from there.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use openraft::RaftMetrics;
+use openraft::async_runtime::WatchReceiver;
+use proto::{Error, Result, blocking};
+
+use super::is_damage;
+use crate::raft::store::{self, origin};
+use crate::raft::{Group, LogId, Types};
+
+/// How long to wait for a snapshot before asking for it again.
+const SNAPSHOT_RETRY: Duration = Duration::from_secs(1);
+
+impl Group {
+    /// Reads the files back now and then. Otherwise damage could gather on a majority before any of them restarts.
+    pub(super) async fn scrub(&self) -> Infallible {
+        let interval = self.shared.core.read().config.scrub_every;
+        loop {
+            tokio::time::sleep(interval).await;
+            if let Err(error) = self.verify_snapshot().await {
+                tracing::error!(%error, "writing the snapshot again from memory");
+                // A failure means that Raft has stopped, which `follow_elections` reports.
+                let _ = self.raft.trigger().snapshot().await;
+            }
+            let (dir, log) = (self.host.dir.clone(), self.log.stored().clone());
+            match blocking(move || store::verify(&dir, &log)).await {
+                Err(error) if is_damage(&error) => self.log.unreadable.set(error),
+                Err(error) => tracing::warn!(%error, "cannot scrub the log"),
+                Ok(()) => {}
+            }
+        }
+    }
+
+    async fn verify_snapshot(&self) -> Result<()> {
+        let shared = self.shared.clone();
+        blocking(move || {
+            shared.snapshots.verify();
+            shared.snapshots.open().map(drop)
+        })
+        .await
+    }
+
+    /// Returns the damage once the log has some, and a sound snapshot holds all that had been applied by then.
+    pub(super) async fn snapshot_once_damaged(&self) -> Error {
+        let damage = self.log.unreadable.wait().await;
+        tracing::error!(%damage, "replacing the log with a snapshot of what is in memory");
+        let applied = self.raft.metrics().borrow_watched().last_applied;
+        let is_covered = |metrics: &RaftMetrics<Types>| metrics.snapshot >= applied;
+        // The trigger does nothing while an earlier snapshot is being written.
+        while self.raft.trigger().snapshot().await.is_ok() {
+            let covered = self.raft.wait(Some(SNAPSHOT_RETRY)).metrics(is_covered, "a snapshot").await;
+            if covered.is_ok() && self.verify_snapshot().await.is_ok() {
+                break;
+            }
+            tokio::time::sleep(SNAPSHOT_RETRY).await;
+        }
+        damage
+    }
+
+    /// Replaces a damaged log with one that starts after `snapshot`. Says whether it has.
+    pub(in crate::raft) fn repair_log(&self, writer: store::Writer, snapshot: LogId) -> bool {
+        self.log.unreadable.is_set()
+            && self
+                .rewrite_log(writer, snapshot)
+                .inspect_err(|error| tracing::error!(%error, "cannot repair the log"))
+                .is_ok()
+    }
+
+    fn rewrite_log(&self, writer: store::Writer, snapshot: LogId) -> Result<()> {
+        let kept = self.log.entries(snapshot.index + 1, u64::MAX, usize::MAX)?;
+        store::rewrite(&self.host.dir, writer, snapshot, kept)?;
+        // The new files would be taken for a copy.
+        if self.has_caught_up() && !self.shared.failure.is_set() {
+            origin::record(&self.host.dir)?;
+        }
+        Ok(())
+    }
+}
