@@ -6,7 +6,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::process::{Child, Stdio};
 
+use proto::Error;
+use proto::master::Stat;
 use tests::{Cluster, Damage, Process, copy_dir, log_segments, wait_until};
+
+use crate::masters::{block_on, overview};
 
 fn three_masters() -> Cluster {
     let cluster = Cluster::start(&["--nodes", "1", "--masters", "3"]);
@@ -288,6 +292,43 @@ fn a_copy_does_not_take_a_damaged_master_for_one_that_has_nothing_later() {
 }
 
 #[test]
+fn a_lone_master_on_an_older_copy_serves_nothing_before_or_after_a_chunkserver_exposes_it() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    let (master, copy) = (cluster.process("dfs-master", "m1"), cluster.dir().join("copy"));
+    cluster.put("/early", "early");
+    master.kill();
+    copy_dir(&master.dir, &copy);
+    cluster.up();
+    cluster.ok(&["mv", "/early", "/late"]);
+    // A chunkserver that has made two full reports has obeyed this master.
+    cluster.ok(&["fsck", "--verify"]);
+    let (master, chunkserver) = (cluster.process("dfs-master", "m1"), cluster.process("chunkserver", "n1"));
+    chunkserver.pause();
+    master.kill();
+    copy_dir(&copy, &master.dir);
+
+    let (address, stat) = (master.address.parse().unwrap(), Stat(vec!["/early".parse().unwrap()]));
+    let stat = || block_on(async { cluster.client().transport().call(&address, &stat).await });
+    let start_and_be_refused = || {
+        let restarted = start_only(&cluster, &master);
+        await_status(&cluster, "serves no files until chunkservers");
+        assert!(matches!(stat(), Err(Error::Busy { .. })));
+        restarted
+    };
+    let mut restarted = start_and_be_refused();
+    restarted.kill().and_then(|()| restarted.wait()).unwrap();
+    let mut restarted = start_and_be_refused();
+
+    chunkserver.resume();
+    await_status(&cluster, "accept-metadata");
+    assert!(matches!(stat(), Err(Error::OutdatedMaster)));
+    cluster.ok(&["admin", "accept-metadata"]);
+    assert_eq!(cluster.cat("/early"), b"early");
+    drop(cluster);
+    restarted.wait().unwrap();
+}
+
+#[test]
 fn a_founder_that_loses_its_metadata_but_not_its_directory_rejoins() {
     let cluster = three_masters();
     let founder = cluster.process("dfs-master", "m1");
@@ -310,7 +351,7 @@ fn the_status_names_a_master_from_the_moment_that_it_stalls() {
     let cluster = three_masters();
     let [_, follower, _] = masters(&cluster);
     follower.pause();
-    let problems = crate::masters::overview(&cluster).problems;
+    let problems = overview(&cluster).problems;
     follower.resume();
     assert!(
         problems.iter().any(|problem| problem.starts_with(&format!("master {} ", follower.node))),

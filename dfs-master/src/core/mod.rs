@@ -3,6 +3,7 @@
 //! The shell gives the core requests, heartbeats, committed log entries and the time. The core gives back
 //! replies, and commands for the shell to put in the log. The simulation drives the same calls from a seed.
 
+mod freshness;
 mod reads;
 mod users;
 mod wall_clock;
@@ -11,10 +12,11 @@ mod writes;
 use std::collections::{BTreeMap, BTreeSet};
 
 use proto::auth::Secret;
-use proto::heartbeat::{Heartbeat, HeartbeatReply, Order};
+use proto::heartbeat::{Authority, Heartbeat, HeartbeatReply, Order};
 use proto::units::Millis;
 use proto::{Address, Error, FileId, NodeName, Result, SessionId};
 
+use self::freshness::Freshness;
 use self::wall_clock::WallClock;
 pub use self::writes::Allocation;
 use crate::Config;
@@ -40,6 +42,7 @@ pub struct Core {
     applied: Position,
     masters: Vec<Address>,
     leading: Option<Leading>,
+    freshness: Freshness,
     last_tick: Millis,
     wall: WallClock,
     random: fastrand::Rng,
@@ -56,6 +59,8 @@ struct Leading {
     record_holders: BTreeMap<FileId, NodeName>,
     /// Chunkservers of another file system, and when each was last heard from.
     strangers: BTreeMap<NodeName, Millis>,
+    /// What a chunkserver has seen and the log lacks.
+    disputed: Option<Authority>,
     /// To go in the log, in answer to heartbeats.
     pending: BTreeMap<NodeName, Command>,
     /// Writers who found the cluster full, and have trash to give up.
@@ -79,6 +84,7 @@ impl Core {
             applied: Position::default(),
             masters: Vec::new(),
             leading: None,
+            freshness: Freshness::default(),
             last_tick: 0,
             wall: WallClock::default(),
             random,
@@ -174,8 +180,10 @@ impl Core {
             self.leading.iter_mut().for_each(|leading| _ = leading.strangers.insert(node.clone(), now));
             return Ok(reply);
         }
+        let disputed = beat.seen.filter(|seen| !history.covers(seen, self.applied.index));
         if let Some(leading) = &mut self.leading {
-            if let Some(seen) = beat.seen.filter(|seen| !history.covers(seen, self.applied.index)) {
+            if let Some(seen) = disputed {
+                leading.disputed = disputed;
                 // If this master has merely been deposed, the command never commits.
                 if !history.is_outdated() {
                     leading.pending.insert(node.clone(), Command::Outdated(seen));
@@ -186,6 +194,9 @@ impl Core {
             {
                 leading.pending.insert(node.clone(), Command::Register(beat.server.clone()));
             }
+        }
+        if disputed.is_none() {
+            self.note_agreement(node, now);
         }
 
         let answer = self.replicas.heartbeat(&self.fs, beat, now)?;
@@ -282,7 +293,10 @@ impl Core {
                  bring back that file system's master directory, or restore its backup"
             )
         });
-        let outdated = self.fs.history.is_outdated().then(|| Error::OutdatedMaster.to_string());
+        let outdated = self.check_fresh(now).err().map(|error| match error {
+            Error::Busy { reason } => reason,
+            error => error.to_string(),
+        });
         let (used, limit) = self.fs.memory();
         let nearly_full = (used > limit / 10 * 9).then(|| {
             format!(

@@ -51,7 +51,7 @@ impl History {
     /// Whether this log, up to `index`, includes all that `seen` stands for, or has been excused from it.
     pub fn covers(&self, seen: &Authority, index: u64) -> bool {
         let included =
-            self.reigns.get(&seen.reign).is_some_and(|reign| seen.index <= reign.ended.unwrap_or(index));
+            self.reigns.get(&seen.reign).is_some_and(|reign| seen.index < reign.ended.unwrap_or(index + 1));
         seen.restores < self.restores || (seen.restores == self.restores && included)
     }
 

@@ -85,6 +85,8 @@ pub struct Group {
     /// Held through a change of members, which takes several entries.
     changing_members: Arc<tokio::sync::Mutex<()>>,
     log: Log,
+    /// This master started on its own files, and not on a copy.
+    is_original: bool,
     /// Set if this master started on a copy of its files that was behind: the furthest entry that any other had.
     must_reach: Option<LogId>,
 }

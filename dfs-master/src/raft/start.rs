@@ -76,14 +76,10 @@ impl Group {
         if is_original {
             // It would vouch for every copy that is made from now on.
             store::remove_if_present(dir, recovery::TRUST_FILE)?;
+            recovery::record_origin(dir);
         } else {
+            shared.core.write().note_started_on_copy();
             must_reach = recover_copy(&host, listener, &shared, &mut log, &mut machine).await?;
-        }
-        // A master whose disk is full must still start, and failing here only makes its next start more careful.
-        if must_reach.is_none()
-            && let Err(error) = origin::record(dir)
-        {
-            tracing::warn!(%error, "cannot record that this master's files are its own");
         }
 
         let may_campaign = must_reach.is_none();
@@ -95,7 +91,15 @@ impl Group {
         let network = Network::new(host.transport.clone(), shared.clone());
         let raft = openraft::Raft::new(me, Arc::new(settings), network, log.clone(), machine).await;
         let raft = raft.map_err(|fatal| shared.failure.or(fatal))?;
-        Ok(Self { raft, host: Arc::new(host), shared, changing_members: Arc::default(), log, must_reach })
+        Ok(Self {
+            raft,
+            host: Arc::new(host),
+            shared,
+            changing_members: Arc::default(),
+            log,
+            is_original,
+            must_reach,
+        })
     }
 }
 

@@ -33,7 +33,7 @@ use crate::fs::{Event, FileSystem, Piece};
 use crate::table::IdMap;
 
 /// Silence after which a chunkserver gets no more traffic: five missed heartbeats.
-const SILENT_AFTER: Millis = 5_000;
+pub const SILENT_AFTER: Millis = 5_000;
 
 /// A chunkserver's place in [`Replicas::servers`].
 type Slot = u16;

@@ -10,9 +10,11 @@ use proto::master::{
 };
 use proto::namespace::{Attributes, Outcome};
 use proto::rpc::Routes;
+use proto::units::Millis;
 use proto::{DfsPath, Error, Result};
 
 use super::Master;
+use crate::Core;
 use crate::fs::Command;
 
 /// Extents that are located under one hold of the lock.
@@ -28,39 +30,41 @@ pub fn routes(routes: Routes<Master>) -> Routes<Master> {
         .call(|master: Master, caller, Stat(paths)| async move {
             limit_paths(&paths, MAX_LOOKUPS)?;
             master
-                .read(&caller, |core, _| Ok(paths.iter().map(|path| core.fs.stat(&caller, path)).collect()))
+                .read_files(&caller, |core, _| {
+                    Ok(paths.iter().map(|path| core.fs.stat(&caller, path)).collect())
+                })
                 .await
         })
         .call(|master: Master, caller, Open(paths)| async move {
             limit_paths(&paths, MAX_LOOKUPS)?;
-            master.read(&caller, |core, now| core.open_many(&caller, paths, now)).await
+            master.read_files(&caller, |core, now| core.open_many(&caller, paths, now)).await
         })
         .call(|master: Master, caller, list: List| async move {
-            master.read(&caller, |core, now| core.list(&caller, &list, now)).await
+            master.read_files(&caller, |core, now| core.list(&caller, &list, now)).await
         })
         .call(|master: Master, caller, Locate(extents)| async move {
             let mut located = Vec::with_capacity(extents.len());
             for step in extents.chunks(LOCATE_STEP) {
-                located.extend(master.read(&caller, |core, now| core.locate(step, now)).await?);
+                located.extend(master.read_files(&caller, |core, now| core.locate(step, now)).await?);
                 tokio::task::yield_now().await;
             }
             Ok(located)
         })
         .call(|master: Master, caller, Summarize(path)| async move {
-            master.read(&caller, |core, _| core.fs.summarize(&caller, &path)).await
+            master.read_files(&caller, |core, _| core.fs.summarize(&caller, &path)).await
         })
         .call(|master: Master, caller, GetAttributes(path)| async move {
-            let attributes = master.read(&caller, |core, _| core.fs.attributes(&caller, &path)).await?;
+            let attributes = master.read_files(&caller, |core, _| core.fs.attributes(&caller, &path)).await?;
             Ok(Provenance::redact(attributes, &caller))
         })
         .call(|master: Master, caller, CheckAccess { path, bits }| async move {
-            master.read(&caller, |core, _| core.fs.check_access(&caller, &path, bits)).await
+            master.read_files(&caller, |core, _| core.fs.check_access(&caller, &path, bits)).await
         })
         .call(|master: Master, caller, output: CheckOutput| async move {
-            master.read(&caller, |core, _| core.fs.check_output(&caller, &output)).await
+            master.read_files(&caller, |core, _| core.fs.check_output(&caller, &output)).await
         })
         .call(|master: Master, caller, ListTrash| async move {
-            master.read(&caller, |core, _| Ok(core.fs.list_trash(&caller))).await
+            master.read_files(&caller, |core, _| Ok(core.fs.list_trash(&caller))).await
         })
         .call(|master: Master, caller, GetSpace| async move {
             master.read(&caller, |core, _| Ok(core.replicas.space())).await
@@ -70,7 +74,10 @@ pub fn routes(routes: Routes<Master>) -> Routes<Master> {
         })
         .call(|master: Master, caller, open: OpenRecords| async move {
             master.group.confirm().await?;
-            master.direct(&caller, |core, now| core.open_records(&caller, &open, now))
+            master.direct(&caller, |core, now| {
+                core.check_fresh(now)?;
+                core.open_records(&caller, &open, now)
+            })
         })
         .call(|master: Master, caller, ReportDamage { chunk, node }| async move {
             master.order(&caller, |replicas| replicas.suspect(chunk, &node))
@@ -94,6 +101,17 @@ pub fn routes(routes: Routes<Master>) -> Routes<Master> {
         })
 }
 
+impl Master {
+    /// As [`Master::read`], but refuses while the metadata may be outdated. Operators' calls go on, to put that right.
+    async fn read_files<T>(
+        &self,
+        caller: &Claims,
+        read: impl FnOnce(&Core, Millis) -> Result<T>,
+    ) -> Result<T> {
+        self.read(caller, |core, now| core.check_fresh(now).and_then(|()| read(core, now))).await
+    }
+}
+
 async fn heartbeat(master: Master, _: Claims, beat: Heartbeat) -> Result<HeartbeatReply> {
     let _turn = if beat.slice.is_some() { Some(master.reporting.lock().await) } else { None };
     let reply = master.shared.change(|core, now| core.heartbeat(&beat, now));
@@ -109,12 +127,12 @@ async fn many_attributes(
     GetManyAttributes(paths): GetManyAttributes,
 ) -> Result<Vec<Option<Attributes>>> {
     limit_paths(&paths, MAX_PATHS)?;
-    let of = |core: &crate::Core, path| match core.fs.attributes(&caller, path) {
+    let of = |core: &Core, path| match core.fs.attributes(&caller, path) {
         Err(error) if error.is_not_found() => Ok(None),
         found => found.map(Some),
     };
     let all: Vec<_> =
-        master.read(&caller, |core, _| paths.iter().map(|path| of(core, path)).collect()).await?;
+        master.read_files(&caller, |core, _| paths.iter().map(|path| of(core, path)).collect()).await?;
     Ok(all.into_iter().map(|found| Some(Provenance::redact(found?, &caller))).collect())
 }
 
@@ -125,6 +143,7 @@ fn limit_paths(paths: &[DfsPath], most: usize) -> Result<()> {
 async fn batch(master: Master, caller: Claims, mut batch: Batch) -> Result<Vec<Outcome>> {
     let (command, allocations) = master.shared.change(|core, now| {
         master.check_leading(core, &caller)?;
+        core.check_fresh(now)?;
         core.update_rights(&mut batch);
         core.admit(caller, batch, now)
     })?;

@@ -22,8 +22,10 @@ mod probe;
 mod scrub;
 
 use std::convert::Infallible;
+use std::path::Path;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use proto::rpc::Listener;
 use proto::{Address, Error, Host, Result};
 
@@ -51,6 +53,13 @@ pub fn with_next_step(mut error: Error, step: impl std::fmt::Display) -> Error {
         *text = format!("{text}; {step}");
     }
     error
+}
+
+/// A master whose disk is full must still start, and failing here only makes its next start more careful.
+pub fn record_origin(dir: &Path) {
+    if let Err(error) = origin::record(dir) {
+        tracing::warn!(%error, "cannot record that this master's files are its own");
+    }
 }
 
 /// Waits for the other masters to have a leader, and then empties the directory. Fails if there are no others.
@@ -120,7 +129,7 @@ impl Group {
     /// Finishes recovering from a copy, and returns only if this master must stop.
     pub async fn watch_files(&self) -> Error {
         let checks = async {
-            tokio::try_join!(self.campaign_once_caught_up(), self.check_not_replaced())?;
+            tokio::try_join!(self.finish_recovering_copy().map(Ok), self.check_not_replaced())?;
             std::future::pending::<Result<Infallible>>().await
         };
         tokio::select! {
@@ -135,16 +144,26 @@ impl Group {
         self.log.stored().last() >= self.must_reach
     }
 
-    async fn campaign_once_caught_up(&self) -> Result<()> {
-        if self.must_reach.is_some() {
-            while !self.has_caught_up() {
-                tokio::time::sleep(PROBE_PAUSE).await;
-            }
-            origin::record(&self.host.dir)?;
-            self.raft.runtime_config().elect(true);
-            tracing::info!("caught up with all that this master may have acknowledged");
+    /// Whether the files are known to hold all that this master has acknowledged. Alone, only chunkservers can tell.
+    fn is_current(&self) -> bool {
+        let is_confirmed =
+            || self.members().len() > 1 || self.shared.core.read().is_confirmed(self.shared.clock.now());
+        !self.shared.failure.is_set() && (self.is_original || (self.has_caught_up() && is_confirmed()))
+    }
+
+    async fn finish_recovering_copy(&self) {
+        if self.is_original {
+            return;
         }
-        Ok(())
+        while !self.has_caught_up() {
+            tokio::time::sleep(PROBE_PAUSE).await;
+        }
+        self.raft.runtime_config().elect(true);
+        while !self.is_current() {
+            tokio::time::sleep(PROBE_PAUSE).await;
+        }
+        record_origin(&self.host.dir);
+        tracing::info!("caught up with all that this master may have acknowledged");
     }
 
     /// Files from before this master last rejoined have an id that the leader no longer sends anything to.

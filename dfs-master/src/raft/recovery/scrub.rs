@@ -7,9 +7,8 @@ use openraft::RaftMetrics;
 use openraft::async_runtime::WatchReceiver;
 use proto::{Error, Result, blocking};
 
-use super::is_damage;
-use crate::raft::store::{self, origin};
-use crate::raft::{Group, LogId, Types};
+use super::{is_damage, record_origin};
+use crate::raft::{Group, LogId, Types, store};
 
 /// How long to wait for a snapshot before asking for it again.
 const SNAPSHOT_RETRY: Duration = Duration::from_secs(1);
@@ -73,8 +72,8 @@ impl Group {
         let kept = self.log.entries(snapshot.index + 1, u64::MAX, usize::MAX)?;
         store::rewrite(&self.host.dir, writer, snapshot, kept)?;
         // The new files would be taken for a copy.
-        if self.has_caught_up() && !self.shared.failure.is_set() {
-            origin::record(&self.host.dir)?;
+        if self.is_current() {
+            record_origin(&self.host.dir);
         }
         Ok(())
     }
