@@ -19,16 +19,14 @@ impl Group {
         let interval = self.shared.core.read().config.scrub_every;
         loop {
             tokio::time::sleep(interval).await;
-            if let Err(error) = self.verify_snapshot().await {
-                tracing::error!(%error, "writing the snapshot again from memory");
+            if let Some(damage) = damage_in(self.verify_snapshot().await) {
+                tracing::error!(%damage, "writing the snapshot again from memory");
                 // A failure means that Raft has stopped, which `follow_elections` reports.
                 let _ = self.raft.trigger().snapshot().await;
             }
             let (dir, log) = (self.host.dir.clone(), self.log.stored().clone());
-            match blocking(move || store::verify(&dir, &log)).await {
-                Err(error) if is_damage(&error) => self.log.unreadable.set(error),
-                Err(error) => tracing::warn!(%error, "cannot scrub the log"),
-                Ok(()) => {}
+            if let Some(damage) = damage_in(blocking(move || store::verify(&dir, &log)).await) {
+                self.log.unreadable.set(damage);
             }
         }
     }
@@ -77,4 +75,14 @@ impl Group {
         }
         Ok(())
     }
+}
+
+/// Other errors, such as too many open files, only put the check off until the next round.
+fn damage_in(checked: Result<()>) -> Option<Error> {
+    let error = checked.err()?;
+    if is_damage(&error) {
+        return Some(error);
+    }
+    tracing::warn!(%error, "cannot scrub this master's files");
+    None
 }
