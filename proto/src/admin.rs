@@ -5,7 +5,6 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::master::Space;
-use crate::units::Millis;
 use crate::{Address, ClusterId, DfsPath, NodeName, call, download};
 
 /// Files that one [`Checkup`] names.
@@ -175,7 +174,7 @@ pub struct User {
     pub name: String,
     pub groups: Vec<String>,
     pub admin: bool,
-    /// Tokens issued before this are refused.
-    pub since: Millis,
+    /// Tokens with a lower [`issued`](crate::auth::Claims::issued) are refused.
+    pub since: u64,
     pub revoked: bool,
 }

@@ -52,8 +52,9 @@ pub struct Claims {
     pub user: String,
     pub groups: Vec<String>,
     pub rank: Rank,
-    /// Tells a user's tokens apart. A derived token keeps it, and so is revoked with its original.
-    pub issued: Millis,
+    /// The [generation and time](crate::users) of issue, which tell a user's tokens apart. A derived token keeps
+    /// them, and so is revoked with its original.
+    pub issued: u64,
     pub expires: Option<Millis>,
     /// The job whose tasks hold this token, with the rights of its submitter. It ends with the job.
     pub job: Option<String>,

@@ -82,7 +82,7 @@ impl Host {
         self.masters.with_transport(transport).call(&WhoAmI).await.map(drop)
     }
 
-    /// Takes the masters' word, for every clone.
+    /// Applies what the masters sent. All clones see it.
     pub fn heed(&self, bulletin: &Bulletin) {
         self.masters.learn(bulletin.masters.iter().cloned());
         self.users.write().clone_from(&bulletin.users);

@@ -2,6 +2,9 @@
 //!
 //! A token says who its holder is. What they may do comes from the [`UserTable`], which the dfs-masters keep
 //! and send to every other server. A change to it is answered only once those servers have it.
+//!
+//! Revoking a user starts a new generation of their tokens. A token's `issued` is its generation times [`GENERATION`]
+//! plus its time of issue, so one comparison refuses every earlier token, whatever the clock that dated it said.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -12,6 +15,14 @@ use crate::admin::User;
 use crate::auth::{Claims, Rank, Token, TokenFault};
 use crate::units::Millis;
 use crate::{ClusterId, Error, Result, TokenId, call};
+
+/// More milliseconds than any clock shows: the year 2527.
+pub const GENERATION: u64 = 1 << 44;
+
+/// The time in a token's `issued` or a user's `since`.
+pub fn time_of(issued: u64) -> Millis {
+    issued % GENERATION
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct UserTable {
@@ -36,10 +47,16 @@ impl UserTable {
 
     pub fn check_not_revoked(&self, claims: &Claims) -> Result<()> {
         let with_user = self.user_of(claims).is_some_and(|user| user.revoked || claims.issued < user.since);
-        if with_user || self.revoked_tokens.contains(&claims.token_id()) {
+        if with_user || self.is_token_revoked(&claims.user, claims.issued) {
             return Err(Error::BadToken(TokenFault::Revoked));
         }
         Ok(())
+    }
+
+    /// Whether this one token was revoked, as opposed to its user.
+    pub fn is_token_revoked(&self, user: &str, issued: u64) -> bool {
+        // Every request asks, and an id costs a hash.
+        !self.revoked_tokens.is_empty() && self.revoked_tokens.contains(&TokenId::of(user, issued))
     }
 
     /// Servers are not users, even if a person shares their name.
@@ -51,6 +68,11 @@ impl UserTable {
 impl User {
     pub fn new(name: &str) -> Self {
         Self { name: name.to_owned(), groups: Vec::new(), admin: false, since: 0, revoked: false }
+    }
+
+    /// The `issued` of a token that is made at `now`, in this user's current generation.
+    pub fn issued_at(&self, now: Millis) -> u64 {
+        (self.since - time_of(self.since) + time_of(now)).max(self.since)
     }
 
     pub fn rank(&self) -> Rank {
@@ -70,6 +92,7 @@ pub struct Identity {
 }
 
 /// Adds a user, with a home directory, and issues a token. One who exists keeps their rights, and gains these.
+/// One who was revoked is an administrator again only if `admin` is set.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct AddUser {
     pub name: String,
@@ -104,7 +127,10 @@ call!(ListUsers => Vec<User>, "/admin/users", Admin);
 
 /// The caller's tokens, or everyone's for an administrator.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct ListTokens;
+pub struct ListTokens {
+    /// Only this user's.
+    pub user: Option<String>,
+}
 call!(ListTokens => Vec<TokenInfo>, "/users/tokens", User);
 
 /// A token that the masters have issued or seen. Nobody can sign in with this.
@@ -112,7 +138,8 @@ call!(ListTokens => Vec<TokenInfo>, "/users/tokens", User);
 pub struct TokenInfo {
     pub id: TokenId,
     pub user: String,
-    pub issued: Millis,
+    /// As in [`Claims::issued`].
+    pub issued: u64,
     pub expires: Option<Millis>,
     pub revoked: bool,
 }

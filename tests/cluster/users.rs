@@ -116,6 +116,26 @@ fn one_token_is_revoked_with_all_that_came_from_it() {
 }
 
 #[test]
+fn adding_a_revoked_user_again_revives_no_token_and_no_administrator() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    dfs(&cluster, "admin user add ann --admin");
+    // The masters have never seen it, and the clock has gone back since it was made.
+    let ahead = proto::units::now() + 40 * 86_400_000;
+    let old = sign(&cluster, &Claims::new("ann", Rank::Admin, ahead));
+    dfs(&cluster, "admin user revoke ann");
+    let new = dfs(&cluster, "admin user add ann");
+    cluster.processes().iter().for_each(|process| assert_refuses(&cluster, process, &bearer(&old)));
+    assert_eq!(whoami(&cluster, &new)["admin"], false);
+
+    let tokens = cluster.run(&["token", "list", "ann", "--json"]).json();
+    let users = cluster.run(&["admin", "user", "list", "--json"]).json();
+    let ann = users.as_array().unwrap().iter().find(|user| user["name"] == "ann").unwrap();
+    for time in [&tokens[0]["issued_ms"], &ann["since"]] {
+        assert!((1..ahead).contains(&time.as_u64().unwrap()), "{time}");
+    }
+}
+
+#[test]
 fn a_join_token_can_be_revoked() {
     let cluster = Cluster::start(&["--nodes", "1"]);
     let token = dfs(&cluster, "token join --bare");

@@ -110,7 +110,11 @@ fn offline_administrator(table: &UserTable, name: &str, now: Millis) -> Claims {
         match table.users.get(&candidate) {
             None => break,
             Some(user) if user.admin && !user.revoked => {
-                return Claims::new(&candidate, Rank::Admin, now.max(user.since));
+                let mut issued = user.issued_at(now);
+                while table.is_token_revoked(&candidate, issued) {
+                    issued += 1;
+                }
+                return Claims::new(&candidate, Rank::Admin, issued);
             }
             Some(_) => candidate = format!("{name}-recovery{number}"),
         }
@@ -120,7 +124,9 @@ fn offline_administrator(table: &UserTable, name: &str, now: Millis) -> Claims {
 
 #[cfg(test)]
 mod tests {
+    use proto::TokenId;
     use proto::admin::User;
+    use proto::users::GENERATION;
 
     use super::*;
 
@@ -129,8 +135,9 @@ mod tests {
         for (admin, revoked, name) in
             [(true, false, "root"), (false, false, "root-recovery1"), (true, true, "root-recovery1")]
         {
-            let root = User { admin, revoked, since: 5000, ..User::new("root") };
-            let table = UserTable { users: [("root".to_owned(), root)].into(), ..UserTable::default() };
+            let root = User { admin, revoked, since: GENERATION + 5000, ..User::new("root") };
+            let revoked_tokens = [TokenId::of("root", root.since)].into();
+            let table = UserTable { users: [("root".to_owned(), root)].into(), revoked_tokens, revision: 0 };
             let claims = table.authorize(offline_administrator(&table, "root", 10)).unwrap();
             assert_eq!((&*claims.user, claims.rank), (name, Rank::Admin));
         }

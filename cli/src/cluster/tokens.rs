@@ -3,7 +3,7 @@
 use std::io::stdin;
 
 use proto::auth::{Claims, Token};
-use proto::users::{Identity, ListTokens, RevokeToken, TokenInfo};
+use proto::users::{Identity, ListTokens, RevokeToken, TokenInfo, time_of};
 use proto::{Error, IoContext, Result, TokenId, units};
 use serde_json::json;
 
@@ -54,9 +54,7 @@ pub async fn run(command: Command, cluster: &Cluster) -> Result<()> {
     match command {
         Command::Show => say!("{}", cluster.client()?.transport().token().reveal()),
         Command::List { user, json } => {
-            let mut tokens = cluster.client()?.master().call(&ListTokens).await?;
-            tokens.retain(|token| user.as_ref().is_none_or(|user| token.user == *user));
-            list(&tokens, json)
+            list(&cluster.client()?.master().call(&ListTokens { user }).await?, json)
         }
         Command::Revoke { token } => cluster.client()?.master().call(&to_revoke(token)?).await,
         Command::Join { dir, bare } => {
@@ -78,14 +76,15 @@ fn list(tokens: &[TokenInfo], as_json: bool) -> Result<()> {
         let object = |token: &TokenInfo| {
             json!({
                 "id": token.id.to_string(), "user": token.user, "state": state(token),
-                "issued_ms": token.issued, "expires_ms": token.expires,
+                "issued_ms": time_of(token.issued), "expires_ms": token.expires,
             })
         };
         return output::json(&tokens.iter().map(object).collect::<Vec<_>>());
     }
     let row = |token: &TokenInfo| {
         let expires = token.expires.map_or("never".to_owned(), local_time);
-        [token.id.to_string(), token.user.clone(), state(token).to_owned(), local_time(token.issued), expires]
+        let issued = local_time(time_of(token.issued));
+        [token.id.to_string(), token.user.clone(), state(token).to_owned(), issued, expires]
     };
     output::table(["ID", "USER", "STATE", "ISSUED", "EXPIRES"], tokens.iter().map(row))
 }

@@ -1,7 +1,6 @@
 //! The users that the cluster knows, and their tokens.
 //!
-//! A token is known by its user and its time of issue, and that time only ever rises for one user, whatever
-//! the clocks do. So revoking a user can refuse all their tokens by one number, and spare the next.
+//! A token is known by its user and its `issued`, which only ever rises for one user, whatever the clocks do.
 
 #[cfg(test)]
 mod tests;
@@ -13,7 +12,7 @@ use proto::admin::User;
 use proto::auth::{Claims, Rank, SERVER_USER};
 use proto::namespace::{Change, Properties};
 use proto::units::Millis;
-use proto::users::{TokenInfo, UserTable};
+use proto::users::{GENERATION, TokenInfo, UserTable};
 use proto::{Error, Result, TokenId};
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +20,8 @@ use super::access::{STICKY, check_principal};
 use super::changes::Actor;
 use super::{FileSystem, Rules};
 
+/// Users that can be added. Every server gets the whole table at each change.
+const MAX_USERS: usize = 100_000;
 /// Tokens that are listed for one user. Past this an old one leaves the list until it is next used.
 const MAX_TOKENS: usize = 10_000;
 /// Tokens of one user that can be revoked singly. Every server holds their ids.
@@ -35,8 +36,8 @@ pub struct Users {
     tokens: BTreeMap<String, Arc<Tokens>>,
 }
 
-/// When each expires, by its time of issue.
-type Tokens = BTreeMap<Millis, Option<Millis>>;
+/// When each expires, by its `issued`.
+type Tokens = BTreeMap<u64, Option<Millis>>;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum UserChange {
@@ -54,7 +55,7 @@ pub enum UserChange {
     Revoke(String),
     RevokeToken {
         user: String,
-        issued: Millis,
+        issued: u64,
         expires: Option<Millis>,
     },
 }
@@ -93,11 +94,18 @@ impl Users {
         listed.is_none_or(|&expires| later(expires, claims.expires) != expires)
     }
 
-    /// The time of issue for a user's next token: after all of their others, and after their last revocation.
-    pub fn next_issued(&self, name: &str, now: Millis) -> Millis {
-        let since = self.table.users.get(name).map_or(0, |user| user.since);
+    /// The `issued` of a user's next token: above all of their others, and in their current generation.
+    pub fn next_issued(&self, name: &str, now: Millis) -> u64 {
+        let by_clock = self.table.users.get(name).map_or(now, |user| user.issued_at(now));
         let newest = self.tokens.get(name).and_then(|tokens| tokens.last_key_value());
-        newest.map_or(0, |(issued, _)| issued + 1).max(since).max(now)
+        newest.map_or(0, |(issued, _)| issued.saturating_add(1)).max(by_clock)
+    }
+
+    fn check_room_for(&self, name: &str) -> Result<()> {
+        if self.table.users.len() >= MAX_USERS && !self.table.users.contains_key(name) {
+            return Err(Error::over_limit("the number of users", MAX_USERS));
+        }
+        Ok(())
     }
 
     fn issue(&mut self, claims: &Claims) -> Result<()> {
@@ -106,7 +114,8 @@ impl Users {
         }
         let mut user = self.table.users.get(&claims.user).cloned().unwrap_or_else(|| User::new(&claims.user));
         user.groups = checked_groups(user.groups.iter().chain(&claims.groups))?;
-        user.admin |= claims.is_admin();
+        // Revoking and adding again is how 0.1.0 demoted an administrator.
+        user.admin = claims.is_admin() || (user.admin && !user.revoked);
         user.revoked = false;
         self.put(user);
         self.list(&claims.user, claims.issued, claims.expires);
@@ -125,15 +134,19 @@ impl Users {
     }
 
     fn set(&mut self, name: &str, groups: Option<Vec<String>>, admin: Option<bool>) -> Result<()> {
-        let user = self.get(name)?;
-        let groups = checked_groups(groups.as_ref().unwrap_or(&user.groups))?;
-        self.put(User { groups, admin: admin.unwrap_or(user.admin), ..user });
+        let mut user = self.get(name)?;
+        if let Some(groups) = groups {
+            user.groups = checked_groups(&groups)?;
+        }
+        user.admin = admin.unwrap_or(user.admin);
+        self.put(user);
         Ok(())
     }
 
     fn revoke(&mut self, name: &str, now: Millis) -> Result<()> {
         let user = self.get(name)?;
-        self.put(User { revoked: true, since: self.next_issued(name, now + 1), ..user });
+        let since = self.next_issued(name, now).saturating_add(GENERATION);
+        self.put(User { revoked: true, since, ..user });
         // Join tokens are listed under the servers' name, and revoking a person of that name leaves them be.
         if name != SERVER_USER {
             for issued in self.tokens.remove(name).iter().flat_map(|tokens| tokens.keys()) {
@@ -144,9 +157,9 @@ impl Users {
         Ok(())
     }
 
-    fn revoke_token(&mut self, user: &str, issued: Millis, expires: Option<Millis>) -> Result<()> {
+    fn revoke_token(&mut self, user: &str, issued: u64, expires: Option<Millis>) -> Result<()> {
         let listed = self.tokens.get(user).into_iter().flat_map(|tokens| tokens.keys());
-        if listed.filter(|issued| self.is_revoked(user, **issued)).count() >= MAX_REVOKED {
+        if listed.filter(|issued| self.table.is_token_revoked(user, **issued)).count() >= MAX_REVOKED {
             let what = format!("the number of revoked tokens of {user}, which revoking the user resets,");
             return Err(Error::over_limit(what, MAX_REVOKED));
         }
@@ -154,10 +167,6 @@ impl Users {
         self.table.revoked_tokens.insert(TokenId::of(user, issued));
         self.table.revision += 1;
         Ok(())
-    }
-
-    fn is_revoked(&self, user: &str, issued: Millis) -> bool {
-        self.table.revoked_tokens.contains(&TokenId::of(user, issued))
     }
 
     fn get(&self, name: &str) -> Result<User> {
@@ -175,9 +184,10 @@ impl Users {
         }
     }
 
-    fn list(&mut self, user: &str, issued: Millis, expires: Option<Millis>) {
+    fn list(&mut self, user: &str, issued: u64, expires: Option<Millis>) {
         let full = self.tokens.get(user).filter(|all| all.len() >= MAX_TOKENS && !all.contains_key(&issued));
-        let oldest = full.and_then(|all| all.keys().copied().find(|issued| !self.is_revoked(user, *issued)));
+        let oldest = full
+            .and_then(|all| all.keys().copied().find(|issued| !self.table.is_token_revoked(user, *issued)));
         let tokens = Arc::make_mut(self.tokens.entry(user.to_owned()).or_default());
         if let Some(oldest) = oldest {
             tokens.remove(&oldest);
@@ -195,7 +205,9 @@ impl FileSystem {
     pub(super) fn change_users(&mut self, change: UserChange, now: Millis) -> Result<()> {
         match change {
             UserChange::Add(claims) => {
-                self.make_home(&claims.user, now).and_then(|()| self.users.issue(&claims))
+                self.users.check_room_for(&claims.user)?;
+                self.make_home(&claims.user, now)?;
+                self.users.issue(&claims)
             }
             UserChange::Recover(claims) => self.users.issue(&claims),
             UserChange::Seen(claims) => {
@@ -211,19 +223,22 @@ impl FileSystem {
     }
 
     /// Replays an entry of 0.1.0, which replaced a user's rights.
+    ///
+    /// This and [`revoke_user`](Self::revoke_user) leave the table's revision at 0, as it is on a master that has
+    /// the same entries in its snapshot.
     pub(super) fn add_user(&mut self, mut user: User, now: Millis) -> Result<()> {
         check_user_name(&user.name)?;
         user.groups.iter().try_for_each(|name| check_principal(name))?;
         self.make_home(&user.name, now)?;
         user.since = self.users.get(&user.name).map_or(0, |known| known.since);
-        self.users.put(user);
+        self.users.table.users.insert(user.name.clone(), user);
         Ok(())
     }
 
     /// Replays an entry of 0.1.0, which went by the clock alone.
     pub(super) fn revoke_user(&mut self, name: &str, now: Millis) {
-        if let Ok(user) = self.users.get(name) {
-            self.users.put(User { revoked: true, since: now + 1, ..user });
+        if let Some(user) = self.users.table.users.get_mut(name) {
+            (user.revoked, user.since) = (true, now + 1);
         }
     }
 

@@ -57,12 +57,14 @@ pub async fn await_bulletin(master: Master, caller: Claims, call: AwaitBulletin)
 impl Master {
     /// Returns once every server that is listening goes by the table as it is now.
     pub(super) async fn publish_users(&self) {
-        let (bulletin, time_leading) =
-            self.shared.change(|core, now| (core.bulletin(), core.time_leading(now)));
-        self.host.heed(&bulletin);
+        // Under the lock, so that of two changes at once the older table cannot be the last to be applied.
+        let (published, time_leading) = self.shared.change(|core, now| {
+            self.host.heed(&core.bulletin());
+            (core.fs.users.table().revision, core.time_leading(now))
+        });
         tokio::time::sleep(Duration::from_millis(SUBSCRIBE_TIME.saturating_sub(time_leading))).await;
 
-        let is_current = |revision: &Option<u64>| *revision >= Some(bulletin.users.revision);
+        let is_current = |revision: &Option<u64>| *revision >= Some(published);
         let mut subscribers = self.subscribers.0.subscribe();
         let acknowledged = subscribers.wait_for(|all| all.values().all(is_current));
         if tokio::time::timeout(ACKNOWLEDGE_TIMEOUT, acknowledged).await.is_err() {

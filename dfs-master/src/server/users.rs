@@ -1,10 +1,12 @@
 //! The calls about users and tokens.
 
+use proto::admin::User;
 use proto::auth::{Claims, Rank, Token};
 use proto::rpc::Routes;
 use proto::units::{self, Millis};
 use proto::users::{
-    AddUser, Identity, ListTokens, ListUsers, RecoverAdmin, RevokeToken, RevokeUser, SetUser, WhoAmI,
+    AddUser, Identity, ListTokens, ListUsers, RecoverAdmin, RevokeToken, RevokeUser, SetUser, TokenInfo,
+    WhoAmI, time_of,
 };
 use proto::{Error, Result};
 
@@ -20,10 +22,16 @@ pub fn routes(routes: Routes<Master>) -> Routes<Master> {
             Ok(Identity { claims: caller, cluster })
         })
         .call(|master: Master, caller, ListUsers| async move {
-            master.read(&caller, |core, _| Ok(core.fs.users.table().users.values().cloned().collect())).await
+            let shown = |user: &User| User { since: time_of(user.since), ..user.clone() };
+            master
+                .read(&caller, |core, _| Ok(core.fs.users.table().users.values().map(shown).collect()))
+                .await
         })
-        .call(|master: Master, caller, ListTokens| async move {
-            master.read(&caller, |core, _| Ok(core.fs.users.tokens_for(&caller).collect())).await
+        .call(|master: Master, caller, ListTokens { user }| async move {
+            let is_wanted = |token: &TokenInfo| user.as_ref().is_none_or(|user| token.user == *user);
+            master
+                .read(&caller, |core, _| Ok(core.fs.users.tokens_for(&caller).filter(is_wanted).collect()))
+                .await
         })
         .call(|master: Master, caller, user: AddUser| async move {
             master.issue(&caller, user, UserChange::Add).await
@@ -41,22 +49,24 @@ pub fn routes(routes: Routes<Master>) -> Routes<Master> {
 }
 
 async fn revoke_token(master: Master, caller: Claims, which: RevokeToken) -> Result<()> {
-    let claims = match which {
+    let (user, issued, expires) = match which {
         RevokeToken::Listed(id) => {
             let find = |core: &Core, _| Ok(core.fs.users.tokens_for(&caller).find(|token| token.id == id));
             let unknown =
                 || Error::invalid(format!("token {id}"), "`dfs token list` shows none with that id");
             let token = master.read(&caller, find).await?.ok_or_else(unknown)?;
-            Claims { user: token.user, issued: token.issued, expires: token.expires, ..caller.clone() }
+            (token.user, token.issued, token.expires)
         }
-        // As of time zero, since a job can outlast the token that submitted it.
-        RevokeToken::Given(token) => (master.host.secret.verify(token.reveal(), 0))
-            .map_err(|_| Error::invalid("token to revoke", "it is not one of this cluster's"))?,
+        RevokeToken::Given(token) => {
+            let foreign = |_| Error::invalid("token to revoke", "it is not one of this cluster's");
+            // At time zero nothing has expired. An expired token is worth revoking, as its jobs may still run.
+            let claims = master.host.secret.verify(token.reveal(), 0).map_err(foreign)?;
+            (claims.user, claims.issued, claims.expires)
+        }
     };
-    if !caller.is_admin() && claims.user != caller.user {
+    if !caller.is_admin() && user != caller.user {
         return Err(caller.forbid("revoke another user's token"));
     }
-    let Claims { user, issued, expires, .. } = claims;
     master.change_users(&caller, UserChange::RevokeToken { user, issued, expires }).await
 }
 

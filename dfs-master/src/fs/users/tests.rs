@@ -66,6 +66,31 @@ fn entries_of_the_first_release_replace_rights_and_revoke_by_the_clock() {
     fs.revoke_user("nobody", 20);
     fs.add_user(User::new("ann"), 30).unwrap();
     assert_eq!(Vec::from_iter(fs.users.table.users.values()), [&User { since: 21, ..User::new("ann") }]);
+    let from_a_snapshot = Users::from(fs.users.table.users.clone());
+    assert_eq!(fs.users.table, from_a_snapshot.table);
+}
+
+#[test]
+fn a_revoked_administrator_comes_back_as_one_only_if_asked() {
+    let mut fs = empty();
+    issue(&mut fs, Rank::Admin, &["a"], 10);
+    for rank in [Rank::User, Rank::Admin] {
+        fs.change_users(UserChange::Revoke("ann".into()), 20).unwrap();
+        let token = issue(&mut fs, rank, &[], 30);
+        assert_eq!(rights(&fs, &token), Some((rank, "a".into())));
+        assert_eq!(proto::users::time_of(token.issued) / 10, 3);
+    }
+}
+
+#[test]
+fn a_full_table_takes_no_new_user_but_still_recovers_one() {
+    let mut fs = empty();
+    issue(&mut fs, Rank::User, &[], 10);
+    (1..MAX_USERS).for_each(|number| fs.users.put(User::new(&number.to_string())));
+    issue(&mut fs, Rank::User, &[], 10);
+    let bob = Claims::new("bob", Rank::Admin, 10);
+    assert!(matches!(fs.change_users(UserChange::Add(bob.clone()), 10), Err(Error::OverLimit { .. })));
+    fs.change_users(UserChange::Recover(bob), 10).unwrap();
 }
 
 #[test]
@@ -84,7 +109,9 @@ fn a_full_list_drops_its_oldest_token_but_never_a_revoked_one() {
 fn exactly_the_revoked_tokens_are_refused_however_the_clock_jumps() {
     for seed in 0..200 {
         let (mut random, mut fs) = (fastrand::Rng::with_seed(seed), empty());
-        let mut tokens = vec![(issue(&mut fs, Rank::User, &[], 500), true)];
+        // As from 0.1.0 or from the keys: the masters do not know when it was issued.
+        let unlisted = Claims::new("ann", Rank::User, 2000);
+        let mut tokens = vec![(issue(&mut fs, Rank::User, &[], 500), true), (unlisted, true)];
         for _ in 0..30 {
             let now = random.u64(..1000);
             match random.u8(..5) {
