@@ -4,11 +4,15 @@
 
 use proto::units::Millis;
 
+/// Steps forward that are remembered apart. Further ones prolong the last.
+const MAX_HELD_BACK: usize = 64;
+
 #[derive(Default)]
 pub struct WallClock {
     /// Milliseconds that it is ahead of the core's time.
     offset: i64,
-    held_back: Option<HeldBack>,
+    /// In rising order of both fields. Each lapses by itself, since a laptop steps forward whenever it wakes.
+    held_back: Vec<HeldBack>,
 }
 
 /// After a step forward, older dates look older than they are.
@@ -27,7 +31,10 @@ impl WallClock {
     /// nothing dated after it is due sooner.
     pub fn set_offset(&mut self, offset: i64, now: Millis, lifetime: Millis) {
         if offset > self.offset {
-            self.held_back = Some(HeldBack { offset: self.expiry_offset(now), until: now + lifetime });
+            self.held_back.retain(|held| now < held.until && held.offset < self.offset);
+            let last = if self.held_back.len() == MAX_HELD_BACK { self.held_back.pop() } else { None };
+            let offset = last.map_or(self.offset, |last| last.offset);
+            self.held_back.push(HeldBack { offset, until: now + lifetime });
         }
         self.offset = offset;
     }
@@ -42,15 +49,25 @@ impl WallClock {
     }
 
     fn expiry_offset(&self, now: Millis) -> i64 {
-        self.held_back
-            .filter(|held| now < held.until)
-            .map_or(self.offset, |held| held.offset.min(self.offset))
+        let oldest = self.held_back.iter().find(|held| now < held.until);
+        oldest.map_or(self.offset, |held| held.offset.min(self.offset))
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn expiry_keeps_up_with_a_machine_that_sleeps_every_night() {
+        // In hours: it is awake for 8 and asleep for 16, and keeps its trash for 24.
+        let mut clock = WallClock::default();
+        for day in 1..100_u64 {
+            let now = 8 * day;
+            clock.set_offset(16 * day.cast_signed(), now, 24);
+            assert!(clock.at(now) - clock.for_expiry(now) <= 3 * 16, "day {day}");
+        }
+    }
 
     #[test]
     fn whatever_the_steps_nothing_expires_early_and_expiry_catches_up() {
