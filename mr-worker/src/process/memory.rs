@@ -2,8 +2,8 @@
 //!
 //! The sum of their resident sizes (RSS) is cheap to read, but counts a page once for each process that shares it,
 //! as forks do. The sum of their proportional sizes (PSS) is exact, but the kernel walks every page for it. So
-//! each check reads RSS, and takes off what the last walk found to be counted twice. Only a fresh walk can put
-//! several processes over their limit.
+//! each check reads RSS, and takes off what the last walk found to be counted twice. Only two walks in a row can put
+//! several processes over their limit, since one counts pages twice if a process exits during it, or is in `vfork`.
 
 use std::fs;
 use std::time::Instant;
@@ -20,11 +20,13 @@ pub struct MemoryMeter {
     limit: u64,
     counted_twice: u64,
     next_walk: Instant,
+    /// The last check found too much.
+    was_over: bool,
 }
 
 impl MemoryMeter {
     pub fn new(limit: u64) -> Self {
-        Self { limit, counted_twice: 0, next_walk: Instant::now() }
+        Self { limit, counted_twice: 0, next_walk: Instant::now(), was_over: false }
     }
 
     /// The bytes that `processes` use. Blocks while it walks their pages.
@@ -36,14 +38,20 @@ impl MemoryMeter {
         // A write to a shared page takes memory and changes no RSS, so walks are also routine.
         let is_due = began >= self.next_walk && sum - largest > NEGLIGIBLE;
         if estimate <= self.limit && !is_due {
-            return estimate;
+            return self.confirm(estimate, largest);
         }
         let exact =
             processes.iter().map(|&process| proportional(process).unwrap_or_else(|| resident(process)));
         let exact = exact.sum::<u64>().max(largest);
         self.counted_twice = sum.saturating_sub(exact);
         self.next_walk = began + began.elapsed() * WALK_SPACING;
-        exact
+        self.confirm(exact, largest)
+    }
+
+    /// Holds `total` to the limit the first time that it passes it, unless the `largest` process does so alone.
+    fn confirm(&mut self, total: u64, largest: u64) -> u64 {
+        let was_over = std::mem::replace(&mut self.was_over, total > self.limit);
+        if was_over || largest > self.limit { total } else { total.min(self.limit) }
     }
 }
 
@@ -66,4 +74,16 @@ fn total(path: &str, labels: &[&str]) -> Option<u64> {
         Some(rest.split_whitespace().next()?.parse::<u64>().ok()? * KIB)
     };
     labels.iter().map(size).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn several_processes_must_pass_the_limit_twice_in_a_row() {
+        let mut meter = MemoryMeter::new(100);
+        assert_eq!([120, 60, 120, 120].map(|total| meter.confirm(total, 60)), [100, 60, 100, 120]);
+        assert_eq!(MemoryMeter::new(100).confirm(120, 110), 120);
+    }
 }
