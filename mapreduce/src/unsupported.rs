@@ -60,12 +60,7 @@ const FOR_ANY_JOB: &[Rule] = &[
     (&["mapreduce.input.fileinputformat.inputdir"], When::NotBlank, "name each input with the option for it"),
     (&["tmpfiles", "tmparchives"], When::NotBlank, "ship files with the options for them"),
     (
-        &["mapreduce.job.acl-modify-job", "mapreduce.job.acl-view-job"],
-        When::NotBlank,
-        "a job is open only to its owner and to administrators",
-    ),
-    (
-        &["mapreduce.job.credentials.binary", "mapreduce.job.credentials.json"],
+        &["mapreduce.job.credentials.json"],
         When::NotBlank,
         "a task has only its submitter's rights in this cluster",
     ),
@@ -97,6 +92,13 @@ const FOR_ANY_JOB: &[Rule] = &[
     ),
 ];
 
+/// Hadoop ignores these unless `mapreduce.cluster.acls.enabled` is true.
+const JOB_ACLS: Rule = (
+    &["mapreduce.job.acl-modify-job", "mapreduce.job.acl-view-job"],
+    When::NotBlank,
+    "a job is open only to its owner and to administrators",
+);
+
 const STREAMING_ONLY: Rule = (
     &[
         "mapred.child.env",
@@ -117,6 +119,9 @@ pub(crate) fn refuse_for_any_job(settings: &Settings) -> Result<()> {
     let is_recursive = settings.flag("mapreduce.input.fileinputformat.input.dir.recursive")? == Some(true);
     if settings.flag(key)? == Some(true) && !is_recursive {
         return Err(refuse(key, settings, "subdirectories are always read; choose the files with a glob"));
+    }
+    if settings.flag("mapreduce.cluster.acls.enabled")? == Some(true) {
+        apply(&JOB_ACLS, settings)?;
     }
     FOR_ANY_JOB.iter().try_for_each(|rule| apply(rule, settings))
 }
@@ -158,7 +163,7 @@ mod tests {
     #[test]
     fn hadoops_default_is_accepted_and_a_value_with_an_effect_is_not() {
         for (key, default, other) in [
-            ("mapreduce.job.acl-view-job", " ", "bob"),
+            ("mapreduce.job.node-label-expression", " ", "gpu"),
             ("mapreduce.job.encrypted-intermediate-data", "false", "TRUE"),
             ("mapreduce.job.cache.limit.max-resources", "0", "1"),
             ("mapreduce.job.max.map", "-1", "0"),
@@ -167,5 +172,14 @@ mod tests {
             assert_eq!(check(default), Ok(()));
             assert!(check(other).unwrap_err().to_string().contains(key));
         }
+    }
+
+    #[test]
+    fn a_job_acl_is_refused_only_where_hadoop_would_check_it() {
+        let mut settings = Settings::default();
+        settings.set("mapreduce.job.acl-view-job", "*");
+        assert_eq!(refuse_for_any_job(&settings), Ok(()));
+        settings.set("mapreduce.cluster.acls.enabled", true);
+        assert!(refuse_for_any_job(&settings).is_err());
     }
 }

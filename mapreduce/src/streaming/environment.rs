@@ -57,15 +57,16 @@ fn of_phase(task: &Task) -> Variables {
     variables
 }
 
-/// Replaces each `$NAME`, as in `PATH=$PATH:bin`.
+/// Replaces each `$NAME` and `${NAME}`, as in `PATH=$PATH:bin`.
 fn expand(text: &str, look_up: impl Fn(&str) -> String) -> String {
+    let is_not_in_a_name = |character: char| !character.is_ascii_alphanumeric() && character != '_';
     let mut pieces = text.split('$');
     let mut expanded = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
-        let rest =
-            piece.trim_start_matches(|character: char| character.is_ascii_alphanumeric() || character == '_');
-        let name = &piece[..piece.len() - rest.len()];
-        if name.starts_with(|first: char| !first.is_ascii_digit()) {
+        let braced = piece.strip_prefix('{').and_then(|inside| inside.split_once('}'));
+        let (name, rest) =
+            braced.unwrap_or_else(|| piece.split_at(piece.find(is_not_in_a_name).unwrap_or(piece.len())));
+        if name.starts_with(|first: char| !first.is_ascii_digit()) && !name.contains(is_not_in_a_name) {
             expanded.extend([&look_up(name), rest]);
         } else {
             expanded.extend(["$", piece]);

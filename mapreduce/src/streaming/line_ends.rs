@@ -28,19 +28,21 @@ pub(super) fn first_line(path: &Path) -> io::Result<Vec<u8>> {
 
 /// If the command line `words` gives such a script to one of these interpreters, makes it run a converted copy.
 pub(super) fn convert_script(words: &mut Vec<OsString>, work_dir: &Path) -> io::Result<()> {
-    let Some((index, is_shell)) = script_operand(words) else { return Ok(()) };
+    let Some((index, can_source)) = script_operand(words) else { return Ok(()) };
     let script = work_dir.join(&words[index]);
     let line = if script.is_file() { first_line(&script)? } else { Vec::new() };
     if !line.ends_with(b"\r\n") && !line.starts_with(BYTE_ORDER_MARK) {
         return Ok(());
     }
     let text = to_unix(&fs::read(&script)?);
+    // Such a script often does nothing when it is sourced.
+    let looks_at_its_source = memchr::memmem::find(&text, b"BASH_SOURCE").is_some();
     let copy = format!("./.script.{}", &blake3::hash(&text).to_hex()[..16]);
     // An earlier combiner may have made it, and a mapper may still be reading it.
     if !work_dir.join(&copy).exists() {
         fs::write(work_dir.join(&copy), text)?;
     }
-    if is_shell {
+    if can_source && !looks_at_its_source {
         // `$0` stays the original, so that the script finds the files beside it.
         words.splice(index..index, ["-c".into(), format!(". {copy}").into()]);
     } else {
@@ -49,10 +51,16 @@ pub(super) fn convert_script(words: &mut Vec<OsString>, work_dir: &Path) -> io::
     Ok(())
 }
 
-/// The position of the script in a command line, and whether its interpreter is a shell.
+/// The position of the script in a command line, and whether `-c` may go before it.
 fn script_operand(words: &[OsString]) -> Option<(usize, bool)> {
     let name = |index: usize| Path::new(words.get(index)?).file_name().and_then(OsStr::to_str);
     let interpreter = usize::from(name(0)? == "env");
+    // In `#!/usr/bin/env -S awk -f`, all that follows `env` is one word.
+    if let Some(command) = words.get(interpreter)?.to_str()?.strip_prefix("-S") {
+        let program = command.split_whitespace().next()?.rsplit('/').next()?;
+        let needs_conversion = SHELLS.contains(&program) || TEXT_TOOLS.contains(&program);
+        return (needs_conversion && interpreter + 1 < words.len()).then_some((interpreter + 1, false));
+    }
     let mut arguments = words.iter().map(|word| word.to_string_lossy()).enumerate().skip(interpreter + 1);
     if TEXT_TOOLS.contains(&name(interpreter)?) {
         let (flag, _) = arguments.find(|(_, word)| word.starts_with('-') && word.ends_with('f'))?;

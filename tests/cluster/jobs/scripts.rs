@@ -62,6 +62,8 @@ fn scripts_saved_on_windows_run() {
     for (script, mapper) in [
         ("#!/bin/sh\r\ntr a-z $(cat $(dirname $0)/letters)\r\n", "lib/m"),
         ("\u{feff}#!/usr/bin/env bash\r\nto=$1\r\ntr a-z $to\r\n", "lib/m A-Z"),
+        ("#!/bin/bash\r\nif [[ $BASH_SOURCE == \"$0\" ]]; then tr a-z A-Z; fi\r\n", "lib/m"),
+        ("#!/usr/bin/env -S sh -e\r\nto=A-Z\r\ntr a-z $to\r\necho -n \"${to#A-Z}\"\r\n", "lib/m"),
         ("\u{feff}tr a-z A-Z\n", "lib/m"),
         ("set -e\r\ntr a-z A-Z\r\n", "sh -u lib/m"),
         ("\u{feff}{ print toupper($0) }\r\n", "awk -f lib/m"),
@@ -95,7 +97,7 @@ fn a_phases_variables_are_set_as_in_hadoop() {
     let place = place();
     place.file("show", "echo \"$A|$B|$C|${PATH##*:}|$(test $D = $PWD/lib && echo here)|${R-unset}\"");
     let settings = "-D mapreduce.map.env=A=1,B=2 -D mapreduce.map.env.B=x,y -D 'mapreduce.map.env.C=$NONE.$' \
-        -D 'mapreduce.map.env.PATH=$PATH:/mine' -D 'mapreduce.map.env.D=$PWD/lib' -D mapreduce.reduce.env.R=r";
+        -D 'mapreduce.map.env.PATH=$PATH:/mine' -D 'mapreduce.map.env.D=${PWD}/lib' -D mapreduce.reduce.env.R=r";
     assert_eq!(
         job(&place, &format!("-files show -mapper show {settings}")).ok(),
         "1|x,y|.$|/mine|here|unset\t\n"
@@ -122,6 +124,13 @@ fn a_job_may_lower_its_limit_on_counters() {
     let error =
         run_stream(&place(), "map.sh", script, &format!("{LOCAL} -D mapreduce.job.counters.max=15")).failed();
     assert!(error.contains("more than 15 counters"), "{error}");
+}
+
+#[test]
+fn what_concerns_only_a_secure_hadoop_cluster_is_accepted() {
+    let options = "-tokenCacheFile tokens -D mapreduce.job.credentials.binary=tokens \
+        -D mapreduce.job.acl-view-job=ann -mapper cat";
+    assert_eq!(job(&place(), options).ok(), "c\t\na\t\nb\t\n");
 }
 
 #[test]

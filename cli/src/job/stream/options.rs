@@ -101,10 +101,8 @@ pub struct Options {
     #[arg(long, alias = "debug")]
     verbose: bool,
     /// These concern Java and YARN only, and cannot change a result.
-    #[arg(long = "jt", alias = "libjars", hide = true)]
+    #[arg(long = "jt", aliases = ["libjars", "tokenCacheFile"], hide = true)]
     _ignored: Vec<String>,
-    #[arg(long = "tokenCacheFile", hide = true)]
-    token_cache_file: Option<String>,
     #[arg(long, hide = true)]
     pub cluster: Option<String>,
 
@@ -194,7 +192,6 @@ impl Options {
             (keys::REDUCES, &self.reducers.map(|count| count.to_string())),
             (keys::LAZY_OUTPUT, &self.lazy_output.then(|| true.to_string())),
             (keys::PARTITIONER, &self.partitioner),
-            ("mapreduce.job.credentials.binary", &self.token_cache_file),
             (InputFormat::KEY, &self.inputformat),
             (OutputOptions::FORMAT_KEY, &self.outputformat),
         ];
