@@ -1,6 +1,8 @@
 //! When jobs cannot run, `dfs status` says why, and a job says what it waits for.
 
 use std::fs;
+use std::net::TcpListener;
+use std::process::Child;
 
 use tests::{Cluster, wait_until};
 
@@ -19,6 +21,57 @@ fn submit(cluster: &Cluster) -> String {
 #[track_caller]
 fn wait_for_status(cluster: &Cluster, text: &str) {
     wait_until(text, || cluster.ok(&["status"]).contains(text));
+}
+
+/// A server that `dfs up` did not start. It is killed when it is dropped.
+struct Server(Child);
+
+impl Server {
+    fn start(cluster: &Cluster, program: &str, options: &str) -> Self {
+        let mut command = cluster.program(program);
+        Self(super::spawn(command.arg("serve").args(words(options))))
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+#[test]
+fn a_worker_that_cannot_start_a_process_is_named_until_it_can() {
+    let cluster = one_node();
+    cluster.process("mr-worker", "n1").stop();
+    // A worker starts tasks from its own binary, so this one gets a copy.
+    cluster.shell("cp $(command -v dfs) worker").ok();
+    let copy = cluster.dir().join("worker");
+    let _worker = Server::start(&cluster, copy.to_str().unwrap(), "--roles mr-worker --dir .home/local/n1");
+    cluster.shell("chmod a-x worker").ok();
+
+    let job = submit(&cluster);
+    wait_for_status(&cluster, "The mr-worker on n1 cannot run tasks: starting a task process");
+    cluster.shell("chmod a+x worker").ok();
+    cluster.ok(&["job", "wait", &job]);
+    wait_for_status(&cluster, "All is well");
+}
+
+#[test]
+fn an_mr_master_that_cannot_reach_the_file_system_is_named() {
+    let cluster = one_node();
+    let master = cluster.leader("mr-master");
+    master.stop();
+    // The same node, except that the only dfs-master in its settings never answers.
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    cluster.shell("mkdir cut; cp .home/local/m1/keys cut").ok();
+    cluster.shell("grep -E '^(node|advertise|port) ' .home/local/m1/quern.toml > cut/quern.toml").ok();
+    let options = format!("--roles mr-master --dir cut --masters {}", silent.local_addr().unwrap());
+    let _master = Server::start(&cluster, "dfs", &options);
+
+    let named = format!("No mr-master is active, so jobs wait: the one at {}", master.address);
+    wait_until(&named, || {
+        cluster.ok(&["status"]).lines().any(|line| line.contains(&named) && line.contains("the file system"))
+    });
 }
 
 #[test]
@@ -56,25 +109,13 @@ fn a_worker_with_another_clusters_keys_is_named() {
 
     let keys = |cluster: &Cluster| cluster.home().join("local/n1/keys");
     fs::copy(keys(&other), keys(&cluster)).unwrap();
-    let serve = |role: &str, node: &str| {
-        super::spawn(&mut cluster.command(&[
-            "serve",
-            "--roles",
-            role,
-            "--dir",
-            &format!(".home/local/{node}"),
-        ]))
-    };
-    let servers = [serve("mr-master", "m1"), serve("mr-worker", "n1")];
+    let _master = Server::start(&cluster, "dfs", "--roles mr-master --dir .home/local/m1");
+    let _worker = Server::start(&cluster, "dfs", "--roles mr-worker --dir .home/local/n1");
     wait_for_status(&cluster, "has not accepted the mr-worker on n1");
     assert!(cluster.ok(&["status"]).contains("No mr-worker can take tasks"));
     wait_until("the cause in its log", || {
         cluster.shell("grep -q 'refuse this worker' $DFS_HOME/local/n1/logs/mr-worker*").code == Some(0)
     });
-    for mut server in servers {
-        server.kill().unwrap();
-        server.wait().unwrap();
-    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! This machine's files: paths mean what they mean to the shell, and no copy is more open than its source.
 
 use rustix::fs::{XattrFlags, setxattr};
+use rustix::io::Errno;
 use tests::{Cluster, Run};
 
 #[test]
@@ -46,7 +47,11 @@ fn the_mask_of_an_acl_is_not_given_to_the_group() {
     for (tag, bits) in [(0x01, 6), (0x02, 6), (0x04, 0), (0x10, 6), (0x20, 0)] {
         acl.extend([tag, 0, bits, 0].into_iter().chain(1234u32.to_le_bytes()));
     }
-    setxattr(&*file, "system.posix_acl_access", &acl, XattrFlags::empty()).unwrap();
+    match setxattr(&*file, "system.posix_acl_access", &acl, XattrFlags::empty()) {
+        // The second is for a user namespace that lacks the id.
+        Err(Errno::NOTSUP | Errno::INVAL) => return eprintln!("skipped: this file system takes no such ACL"),
+        set => set.unwrap(),
+    }
     let source = format!("file://{file}");
     assert_eq!(cluster.ok(&["stat", "%a", &source]), "660\n");
 
