@@ -64,7 +64,16 @@ impl Client {
 
     /// What the caller has removed and can still restore, oldest first.
     pub async fn trash(&self) -> Result<Vec<Trashed>> {
-        self.master().call(&ListTrash).await
+        let mut items: Vec<Trashed> = Vec::new();
+        loop {
+            let first = items.last().map_or(0, |last| last.number + 1);
+            let page = self.master().call(&ListTrash { first }).await?;
+            let is_last = page.len() < MAX_PAGE as usize;
+            items.extend(page);
+            if is_last {
+                return Ok(items);
+            }
+        }
     }
 
     /// Makes a directory and its missing parents.

@@ -177,13 +177,17 @@ pub struct Space {
     pub available: u64,
 }
 
-/// The caller's trash, oldest first.
+/// The caller's trash, oldest first: at most [`MAX_PAGE`] items, from the number `first` on.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct ListTrash;
+pub struct ListTrash {
+    pub first: u64,
+}
 call!(ListTrash => Vec<Trashed>, "/fs/trash", User);
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Trashed {
+    /// Rises with each removal.
+    pub number: u64,
     pub path: DfsPath,
     pub removed: Millis,
     pub status: Status,

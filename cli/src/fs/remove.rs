@@ -143,7 +143,7 @@ async fn list_trash(shell: &Shell<'_>, args: &Args) -> Done {
     if args.has("--json") {
         shell.begin_array();
     }
-    for Trashed { path, removed, status } in trash {
+    for Trashed { path, removed, status, .. } in trash {
         if args.has("--json") {
             let mut fields = format::json(&Entry { path, status, extents: Vec::new() });
             fields["removed"] = removed.into();

@@ -36,6 +36,8 @@ pub struct Pipeline {
     destination: Destination,
     /// Whether a quota on space may apply to the destination.
     limited: bool,
+    /// The master has not been asked about this very destination.
+    unsure: bool,
     replication: u8,
     chunk_size: u64,
     unsent: Queue,
@@ -70,6 +72,7 @@ impl Pipeline {
             session,
             destination,
             limited: false,
+            unsure: false,
             unsent: Queue::default(),
             in_flight: VecDeque::new(),
             open: None,
@@ -144,7 +147,8 @@ impl Pipeline {
     }
 
     async fn reserve(&mut self, chunk: ChunkId, length: u64) -> Result<()> {
-        if self.limited {
+        if self.limited || (self.unsure && length > SMALL_CHUNK) {
+            self.unsure = false;
             let reserve =
                 Change::Reserve { destination: self.destination.clone(), chunk, length: length as u32 };
             self.limited =
@@ -165,6 +169,8 @@ impl Pipeline {
             match outcome {
                 Ok(NewChunk { target, limited }) => {
                     self.unclaimed.push(target.chunk);
+                    // The stash speaks for the destination that filled it, which will do for one small chunk.
+                    self.unsure = first_segment <= SMALL_CHUNK && self.lease.is_none();
                     self.limited |= limited;
                     return Ok(target);
                 }

@@ -107,6 +107,7 @@ impl RecordAppender {
             Error::OverQuota(quota) => {
                 Change::MakeRoom { destination: Destination::Path(self.path.clone()), bytes: quota.needed }
             }
+            // On a full cluster, even an empty allocation has the master give up the caller's trash.
             _ => {
                 let replication = self.client.stat(&self.path).await?.replication;
                 Change::Allocate { count: 0, replication, near: None, avoid: Vec::new() }

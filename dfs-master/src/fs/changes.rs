@@ -70,7 +70,10 @@ impl FileSystem {
             Change::Restore { path } => self.restore(actor, path, Existing::Refuse)?,
             Change::RestoreOver { path } => self.restore(actor, path, Existing::ReplaceTree)?,
             Change::EmptyTrash => self.empty_trash(Some(&actor.caller.user))?,
-            Change::EmptyTrashOf { user } if actor.caller.is_admin() => self.empty_trash(user.as_deref())?,
+            Change::EmptyTrashOf { user } if actor.caller.is_admin() => {
+                self.empty_trash(user.as_deref())?;
+                self.evict_all(user.as_deref())?;
+            }
             Change::EmptyTrashOf { .. } => return Err(actor.caller.forbid("empty other users' trash")),
             Change::Extend { lease, offset, written, producers } => {
                 self.extend(actor, *lease, *offset, written, producers)?;

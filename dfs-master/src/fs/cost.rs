@@ -104,16 +104,23 @@ impl FileSystem {
             Change::Copy { from, to, existing, .. } => depth(to) + tree(from) + replaced(to, *existing),
             Change::Rename { from, to, existing } => {
                 let is_deep = self.resolve(caller, from).is_ok_and(|id| self.may_outgrow(id, to));
-                let walked = is_deep || *existing == Existing::ReplaceTree;
+                let walked = is_deep || *existing != Existing::Refuse;
                 depth(to) + replaced(to, *existing) + if walked { tree(from) } else { 0 }
             }
             Change::Remove { path, recursive: true, .. } if !caller.is_admin() => depth(path) + tree(path),
             Change::MakeDir { path, .. } | Change::Remove { path, .. } => depth(path),
             Change::Truncate { path, .. } | Change::Set { path, .. } => depth(path) + file(path),
             Change::Concat { sources, .. } => sources.iter().map(|path| depth(path) + file(path)).sum(),
+            Change::RestoreOver { path } => {
+                let restored =
+                    self.last_removed(&caller.user, path).map_or(0, |(_, item)| self.usage(item.top).names());
+                tree(path) + restored as u64
+            }
             Change::Charge { path, .. } => tree(path),
             Change::EmptyTrash => self.trash_of(&caller.user).count() as u64,
-            Change::EmptyTrashOf { .. } => self.trash.iter().count() as u64,
+            Change::EmptyTrashOf { .. } => {
+                (self.trash.iter().count() + self.expendable.iter().count()) as u64
+            }
             _ => 0,
         };
         batch.changes.iter().map(|change| 1 + weigh(change)).sum()

@@ -24,7 +24,7 @@ pub enum Parents {
 pub struct Place<'a> {
     pub path: &'a DfsPath,
     pub dir: FileId,
-    replaced: Option<Protections>,
+    pub replaced: Option<Protections>,
 }
 
 impl FileSystem {

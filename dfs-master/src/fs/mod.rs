@@ -120,6 +120,9 @@ pub struct FileSystem {
     /// What the batch that is being applied may still spend.
     #[serde(skip)]
     steps_left: u64,
+    /// The last key in the trash from before the command that is being applied.
+    #[serde(skip)]
+    settled_trash: u64,
 }
 
 /// What a command did that bears on replicas and sessions.
@@ -151,6 +154,7 @@ impl FileSystem {
         let Proposal { now, command, .. } = proposal;
         let (mut reply, footprint) = (Ok(Vec::new()), self.footprint);
         self.reset_budget();
+        self.settled_trash = self.last_trashed;
         match command {
             Command::Lead { reign } => self.history.begin_reign(reign, at),
             Command::BeginTerm { reign, version, max_footprint } => {

@@ -103,18 +103,38 @@ impl FileSystem {
         }
     }
 
-    /// Removes the oldest of the user's expendable entries after `after`, and returns it.
-    pub(super) fn evict(&mut self, user: &str, account: AccountId, after: FileId) -> Option<FileId> {
-        let entries = self.expendable_by_account.range((account, after)..=(account, FileId(u64::MAX)));
-        let id = entries
-            .map(|((_, id), ())| *id)
-            .find(|id| self.expendable[id.0].user == user && self.is_attached(*id))?;
-        let name = self.expendable[id.0].name.clone();
-        self.unlink(&name, id);
+    /// The user's expendable entries under `account` that cost it something, oldest first, with those bytes.
+    pub(super) fn charged_expendables(
+        &self,
+        user: &str,
+        account: AccountId,
+    ) -> impl Iterator<Item = (FileId, u64)> {
+        let entries = self.expendable_by_account.range((account, FileId(0))..=(account, FileId(u64::MAX)));
+        let own = entries.map(|((_, id), ())| *id).filter(move |id| self.expendable[id.0].user == user);
+        let bytes = |id| {
+            let pieces = self.subtree(id).flat_map(|entry| self.inodes[entry.0].pieces());
+            pieces.filter_map(|piece| self.pinned.get(piece.chunk.0)).map(|chunk| chunk.bytes as u64).sum()
+        };
+        own.map(move |id| (id, bytes(id))).filter(|(_, bytes)| *bytes > 0)
+    }
+
+    /// With no user, everyone's.
+    pub(super) fn evict_all(&mut self, user: Option<&str>) -> Result<()> {
+        let entries = self.expendable.iter().filter(|(_, entry)| user.is_none_or(|user| entry.user == user));
+        for id in entries.map(|(id, _)| FileId(id)).collect::<Vec<_>>() {
+            self.spend(self.usage(id).names() as u64)?;
+            self.evict(id);
+        }
+        Ok(())
+    }
+
+    /// Does nothing if the entry has been removed already.
+    pub(super) fn evict(&mut self, id: FileId) {
+        let Some(entry) = self.expendable.get(id.0).filter(|_| self.is_attached(id)) else { return };
+        self.unlink(&entry.name.clone(), id);
         self.garbage.insert(id.0, ());
         for entry in self.subtree(id).collect::<Vec<_>>() {
             self.refund_pin(entry);
         }
-        Some(id)
     }
 }

@@ -1,7 +1,7 @@
 //! Checking quotas.
 //!
 //! A quota on space bounds the files below its directory together with its [account](super::charges). A writer that
-//! would pass it first gives up what is its own to give up there: its trash, oldest first, and then its expendable pins.
+//! would pass it first gives up what is its own to give up there: its expendable pins, and then its trash, oldest first.
 
 use proto::namespace::{OverQuota, Quota, Resource};
 use proto::{DfsPath, Error, FileId, PathFault, Result};
@@ -92,13 +92,10 @@ impl FileSystem {
     }
 
     fn require_space(&mut self, actor: &Actor, limit: &Limit, more: i64) -> Result<()> {
-        match self.check_space(limit, more, &actor.caller.user) {
-            // If it is not enough, the batch fails, and all that was given up comes back.
-            Err(refusal) if !self.reclaim(limit, more, &actor.caller.user) => {
-                Err(self.refusal(limit, refusal))
-            }
-            _ => Ok(()),
-        }
+        let user = &actor.caller.user;
+        let Err(refusal) = self.check_space(limit, more, user) else { return Ok(()) };
+        // If it is not enough, the batch fails, and all that was given up comes back.
+        if self.reclaim(limit, more, user)? { Ok(()) } else { Err(self.refusal(limit, refusal)) }
     }
 
     pub(super) fn check_names(&self, limit: &Limit, more: i64) -> Result<()> {
@@ -113,53 +110,61 @@ impl FileSystem {
 
     /// Refuses a writer who could not store another byte, even with all given up that may be.
     pub(super) fn check_not_full(&self, limit: &Limit, user: &str) -> Result<()> {
-        match self.check_space(limit, 1, user) {
-            Err(refusal) if self.reclaimable(limit, user) < refusal.excess() => {
-                Err(self.refusal(limit, refusal))
-            }
-            _ => Ok(()),
+        let Err(refusal) = self.check_space(limit, 1, user) else { return Ok(()) };
+        let pinned: u64 = self.evictable(limit, user).map(|(_, bytes)| bytes).sum();
+        if pinned + self.own_trash(limit, user) < refusal.excess() {
+            return Err(self.refusal(limit, refusal));
         }
+        Ok(())
     }
 
     fn check_space(&self, limit: &Limit, more: i64, user: &str) -> Result<(), OverQuota> {
         let Some(most) = self.quota_of(limit).bytes else { return Ok(()) };
         let (files, account) = (self.usage(limit.dir), self.account(limit.account));
-        let (used, needed) = ((files.space() + account.total()) as u64, more as u64);
+        // A running job goes on when its input is removed, so pins do not count against what it stages.
+        let pinned = if limit.elsewhere { 0 } else { account.pinned };
+        let (used, needed) =
+            ((files.space() + account.total() - account.pinned + pinned) as u64, more as u64);
         if used + needed <= most {
             return Ok(());
         }
         let others = account.trash.iter().filter(|(owner, _)| *owner != user);
         Err(OverQuota {
             pending: account.pending as u64,
-            pinned: account.pinned as u64,
+            pinned: pinned as u64,
             truncated: files.truncated as u64,
             others_trash: others.map(|(_, bytes)| *bytes as u64).sum(),
             ..OverQuota::new(Resource::Space, most, used, needed)
         })
     }
 
-    /// No less than what [`FileSystem::reclaim`] can free.
-    fn reclaimable(&self, limit: &Limit, user: &str) -> u64 {
-        let account = self.account(limit.account);
-        (account.trash.get(user).unwrap_or(&0) + account.pinned) as u64
+    fn own_trash(&self, limit: &Limit, user: &str) -> u64 {
+        self.account(limit.account).trash.get(user).map_or(0, |bytes| *bytes as u64)
     }
 
-    /// Gives up the user's own trash and pins until `more` bytes fit, and says whether they do.
-    fn reclaim(&mut self, limit: &Limit, more: i64, user: &str) -> bool {
-        let mut evicted = NOWHERE;
-        while let Err(refusal) = self.check_space(limit, more, user) {
-            if self.reclaimable(limit, user) < refusal.excess() {
-                return false;
-            }
-            if let Some(key) = self.oldest_trash(user, limit.account) {
-                self.give_up(key);
-            } else if let Some(id) = self.evict(user, limit.account, evicted) {
-                evicted = id;
-            } else {
-                return false;
+    /// The user's expendable entries whose going may make room, oldest first.
+    fn evictable(&self, limit: &Limit, user: &str) -> impl Iterator<Item = (FileId, u64)> {
+        let has_pins = !limit.elsewhere && self.account(limit.account).pinned > 0;
+        has_pins.then(|| self.charged_expendables(user, limit.account)).into_iter().flatten()
+    }
+
+    /// Gives up the user's own pins and trash until `more` bytes fit, and says whether they do.
+    fn reclaim(&mut self, limit: &Limit, more: i64, user: &str) -> Result<bool> {
+        for (id, _) in self.evictable(limit, user).collect::<Vec<_>>() {
+            self.spend(self.usage(id).names() as u64)?;
+            self.evict(id);
+            if self.check_space(limit, more, user).is_ok() {
+                return Ok(true);
             }
         }
-        true
+        while let Err(refusal) = self.check_space(limit, more, user) {
+            let can_help = self.own_trash(limit, user) >= refusal.excess();
+            let Some(key) = self.oldest_trash(user, limit.account).filter(|_| can_help) else {
+                return Ok(false);
+            };
+            self.give_up(key);
+        }
+        Ok(true)
     }
 
     fn refusal(&self, limit: &Limit, refusal: OverQuota) -> Error {

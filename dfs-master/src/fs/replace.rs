@@ -10,7 +10,6 @@ use proto::{DfsPath, FileId, PathFault, Result};
 use super::FileSystem;
 use super::access::STICKY;
 use super::changes::Actor;
-use super::charges::AccountId;
 use super::inode::{Inode, OwnerId, Owners, State};
 
 /// Whom an entry is open to.
@@ -22,13 +21,18 @@ struct Access {
 
 /// What protected a replaced entry.
 pub struct Protections {
-    top: Access,
-    was_dir: bool,
+    /// The entry itself, which is in the trash.
+    id: FileId,
     /// What all the files below it allowed, and what all the directories did.
     files: Option<Access>,
     directories: Option<Access>,
-    quota: Quota,
-    account: AccountId,
+}
+
+impl Protections {
+    /// For a tree that is put back as it was, below a top that is no more open than the one that it replaces.
+    pub fn of_top(self) -> Self {
+        Self { files: None, directories: None, ..self }
+    }
 }
 
 /// What a new entry takes from the one that it replaces. For the rest it keeps its own, narrowed to the old one's.
@@ -106,14 +110,7 @@ impl FileSystem {
             let each = inodes.filter(|inode| inode.is_dir() == is_dir).map(Access::of);
             each.reduce(|all, one| all.within(one, &self.owners))
         };
-        Protections {
-            top: Access::of(&self.inodes[top.0]),
-            was_dir: self.inodes[top.0].is_dir(),
-            files: narrowest(false),
-            directories: narrowest(true),
-            quota: self.directories.get(top.0).map_or_else(Quota::default, |dir| dir.quota),
-            account: self.account_of(top),
-        }
+        Protections { id: top, files: narrowest(false), directories: narrowest(true) }
     }
 
     /// Gives a new entry the protections of the one that it replaces.
@@ -124,29 +121,53 @@ impl FileSystem {
         old: &Protections,
         takes: Takes,
     ) -> Result<()> {
-        let mode = match (old.was_dir, self.inodes[id.0].is_dir()) {
-            (false, true) => old.top.mode | (old.top.mode & 0o444) >> 2,
-            (true, false) => old.top.mode & 0o666,
-            _ => old.top.mode,
+        let top = Access::of(&self.inodes[old.id.0]);
+        let mode = match (self.inodes[old.id.0].is_dir(), self.inodes[id.0].is_dir()) {
+            (false, true) => top.mode | (top.mode & 0o444) >> 2,
+            (true, false) => top.mode & 0o666,
+            _ => top.mode,
         };
-        self.narrow(actor, id, Access { mode, ..old.top }, takes);
+        self.narrow(actor, id, Access { mode, ..top }, takes);
 
-        self.spend(self.usage(id).names() as u64)?;
+        self.spend(2 * self.usage(id).names() as u64)?;
         for entry in self.subtree(id).skip(1).collect::<Vec<_>>() {
             let bound = if self.inodes[entry.0].is_dir() { old.directories } else { old.files };
             if let Some(bound) = bound {
                 self.narrow(actor, entry, bound, Takes { mode: false, ..takes });
             }
         }
-        if old.quota != Quota::default() && self.inodes[id.0].is_dir() {
-            self.directories.update(id.0, |dir| dir.quota = old.quota);
-            self.inherited_accounts.insert(id.0, old.account);
-            self.require_within_quota(actor, id)?;
+        self.inherit_quotas(actor, id, old.id)
+    }
+
+    /// Each directory of the new tree takes the quota of the one that was at its path.
+    fn inherit_quotas(&mut self, actor: &Actor, top: FileId, old_top: FileId) -> Result<()> {
+        let mut open = vec![(top, old_top)];
+        while let Some((new, old)) = open.pop() {
+            let is_writable_dir = self.inodes[new.0].is_dir() && self.inodes[new.0].state != State::ReadOnly;
+            let Some(quota) = self.directories.get(old.0).filter(|_| is_writable_dir).map(|dir| dir.quota)
+            else {
+                continue;
+            };
+            open.extend(
+                self.names.of(new).filter_map(|(name, child)| Some((*child, self.names.get(old, name)?))),
+            );
+            if quota != Quota::default() {
+                self.directories.update(new.0, |dir| dir.quota = quota);
+                // They swap, since the old one may be restored elsewhere and no two may share an account.
+                let accounts = [(new, self.account_of(old)), (old, self.account_of(new))];
+                accounts
+                    .into_iter()
+                    .for_each(|(dir, account)| self.inherited_accounts.insert(dir.0, account));
+                self.require_within_quota(actor, new)?;
+            }
         }
         Ok(())
     }
 
     fn narrow(&mut self, actor: &Actor, id: FileId, old: Access, takes: Takes) {
+        if self.inodes[id.0].state == State::ReadOnly {
+            return;
+        }
         let new = Access::of(&self.inodes[id.0]);
         // Only an administrator may give a file away.
         let user =

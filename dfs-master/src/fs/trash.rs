@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 
 use proto::auth::Claims;
+use proto::master::MAX_PAGE;
 use proto::namespace::Existing;
 use proto::units::Millis;
 use proto::{DfsPath, FileId, PathFault, Result, master, rpc};
@@ -14,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::changes::Actor;
 use super::charges::{AccountId, Charge};
 use super::create::Parents;
-use super::replace::Takes;
+use super::replace::{Protections, Takes};
 use super::{FileSystem, NOWHERE, cost};
 
 /// Items that one command of the leader's gives up.
@@ -31,6 +32,7 @@ pub struct Trashed {
 /// Each item's key, under the hash of each [`Query`] that finds it. Hashes keep it small and quick to clone.
 pub type TrashIndex = BTreeMap<(u32, u64), ()>;
 
+/// Its encoding is hashed, and so is part of the snapshot's format.
 #[derive(Serialize)]
 enum Query<'a> {
     User(&'a str),
@@ -53,13 +55,16 @@ impl Trashed {
 }
 
 impl FileSystem {
-    pub fn list_trash(&self, caller: &Claims) -> Vec<master::Trashed> {
-        let describe = |(_, item): (u64, &Trashed)| master::Trashed {
+    /// One page of the caller's trash, from the item numbered `first` on.
+    pub fn list_trash(&self, caller: &Claims, first: u64) -> Vec<master::Trashed> {
+        let describe = |(number, item): (u64, &Trashed)| master::Trashed {
+            number,
             path: item.path.clone(),
             removed: item.removed,
             status: self.status(item.top),
         };
-        self.trash_of(&caller.user).map(describe).collect()
+        let items = self.candidates(&Query::User(&caller.user), first);
+        items.filter(|(_, item)| item.user == caller.user).take(MAX_PAGE as usize).map(describe).collect()
     }
 
     /// When the oldest item was removed.
@@ -78,22 +83,33 @@ impl FileSystem {
 
     /// Oldest first, with their keys.
     pub(super) fn trash_of(&self, user: &str) -> impl Iterator<Item = (u64, &Trashed)> {
-        self.candidates(&Query::User(user)).filter(move |(_, item)| item.user == user)
+        self.candidates(&Query::User(user), 0).filter(move |(_, item)| item.user == user)
     }
 
+    pub(super) fn last_removed(&self, user: &str, path: &DfsPath) -> Option<(u64, &Trashed)> {
+        self.candidates(&Query::Path(user, path), 0)
+            .rfind(|(_, item)| item.user == user && item.path == *path)
+    }
+
+    /// What the present batch has put there is left out: a replace must not destroy what it replaces.
     pub(super) fn oldest_trash(&self, user: &str, account: AccountId) -> Option<u64> {
         let is_charged = |key| self.trash_charges.get(key).is_some_and(|it| it.accounts.contains(&account));
-        let mut items = self.candidates(&Query::Account(user, account));
+        let mut items = self
+            .candidates(&Query::Account(user, account), 0)
+            .take_while(|(key, _)| *key <= self.settled_trash);
         items.find(|(key, item)| item.user == user && is_charged(*key)).map(|(key, _)| key)
     }
 
-    /// The items that `query` finds, and any whose hash is the same.
+    /// The items from the key `first` on that `query` finds, and any whose hash is the same.
     fn candidates<'a>(
         &'a self,
         query: &Query,
+        first: u64,
     ) -> impl DoubleEndedIterator<Item = (u64, &'a Trashed)> + use<'a> {
         let hash = query.hash();
-        self.trash_index.range((hash, 0)..=(hash, u64::MAX)).map(|(&(_, key), ())| (key, &self.trash[key]))
+        self.trash_index
+            .range((hash, first)..=(hash, u64::MAX))
+            .map(|(&(_, key), ())| (key, &self.trash[key]))
     }
 
     pub(super) fn index_trash(&self) -> TrashIndex {
@@ -159,15 +175,13 @@ impl FileSystem {
     }
 
     pub(super) fn restore(&mut self, actor: &Actor, path: &DfsPath, existing: Existing) -> Result<()> {
-        let user = &actor.caller.user;
-        let latest = self
-            .candidates(&Query::Path(user, path))
-            .rfind(|(_, item)| item.user == *user && item.path == *path);
-        let (key, _) = latest.ok_or_else(|| PathFault::NotFound.at(path))?;
+        let (key, _) =
+            self.last_removed(&actor.caller.user, path).ok_or_else(|| PathFault::NotFound.at(path))?;
         let top = self.take_from_trash(key);
         // The directories that are gone may have been all that kept it private.
-        let place =
+        let mut place =
             self.make_way(actor, path, self.inodes[top.0].is_dir(), existing, Parents::Mode(0o700))?;
+        place.replaced = place.replaced.map(Protections::of_top);
         self.attach(actor, &place, top, NOWHERE, Takes::all(false))
     }
 
@@ -201,5 +215,20 @@ impl FileSystem {
     pub(super) fn give_up(&mut self, key: u64) {
         let top = self.take_from_trash(key);
         self.garbage.insert(top.0, ());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn queries_keep_their_encoding() {
+        let path = "/p".parse().unwrap();
+        let queries = [Query::User("u"), Query::Path("u", &path), Query::Account("u", AccountId(7))];
+        assert_eq!(
+            queries.each_ref().map(rpc::encode),
+            [&b"\0\x01u"[..], b"\x01\x01u\x02/p", b"\x02\x01u\x07"]
+        );
     }
 }

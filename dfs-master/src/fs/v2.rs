@@ -1,7 +1,7 @@
 //! Opening the metadata of format version 2.
 //!
-//! The log that follows such a snapshot was written under version 2's rules, and each entry must have the outcome that
-//! it had then. So the state keeps its version until a leader of this release begins a term, and rules that are newer
+//! The log that follows such a snapshot was written under version 2's rules, and each entry must succeed or fail as
+//! it did then. So the state keeps its version until a leader of this release begins a term, and rules that are newer
 //! ask [`FileSystem::follows_v2_rules`]. They add no state before then, so masters whose snapshots were taken at
 //! different entries reach the same state.
 

@@ -63,8 +63,8 @@ pub fn routes(routes: Routes<Master>) -> Routes<Master> {
         .call(|master: Master, caller, output: CheckOutput| async move {
             master.read_files(&caller, |core, _| core.fs.check_output(&caller, &output)).await
         })
-        .call(|master: Master, caller, ListTrash| async move {
-            master.read_files(&caller, |core, _| Ok(core.fs.list_trash(&caller))).await
+        .call(|master: Master, caller, ListTrash { first }| async move {
+            master.read_files(&caller, |core, _| Ok(core.fs.list_trash(&caller, first))).await
         })
         .call(|master: Master, caller, GetSpace| async move {
             master.read(&caller, |core, _| Ok(core.replicas.space())).await

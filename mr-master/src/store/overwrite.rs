@@ -14,17 +14,17 @@ pub async fn check(storage: &dyn Storage, target: &DfsPath, status: &Status, spe
     if is_input(target, spec) {
         return Ok(());
     }
-    let stranger = if status.is_dir() {
-        first_stranger(storage, target).await?
+    let other = if status.is_dir() {
+        first_non_output(storage, target).await?
     } else {
         (status.length > 0).then(|| target.clone())
     };
-    let Some(stranger) = stranger else { return Ok(()) };
+    let Some(other) = other else { return Ok(()) };
     Err(Error::invalid(
         format!("output {target}"),
         format!(
             "--overwrite replaces only a job's output, an empty directory or the job's own input, and no job \
-             made {stranger}; check the path, or remove it first"
+             made {other}; check the path, or remove it first"
         ),
     ))
 }
@@ -35,7 +35,7 @@ fn is_input(target: &DfsPath, spec: &JobSpec) -> bool {
 }
 
 /// An entry which shows that the directory is no job's output. Hadoop's and Spark's outputs pass too.
-async fn first_stranger(storage: &dyn Storage, dir: &DfsPath) -> Result<Option<DfsPath>> {
+async fn first_non_output(storage: &dyn Storage, dir: &DfsPath) -> Result<Option<DfsPath>> {
     if storage.find(&dir.join("_SUCCESS")?, false).await?.is_some() {
         return Ok(None);
     }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -13,8 +13,8 @@ use proto::{DfsPath, Result, blocking};
 use tempfile::TempPath;
 
 use super::change::set_properties;
-use super::protections::inherit;
-use super::{AtPath, sync_all};
+use super::protections::{for_another_group, inherit};
+use super::{AtPath, owners, sync_all};
 use crate::FileSink;
 use crate::storage::DRAFT_PREFIX;
 
@@ -45,7 +45,10 @@ impl Draft {
         builder.prefix(DRAFT_PREFIX).permissions(fs::Permissions::from_mode(mode));
         let (file, hidden) = builder.tempfile_in(target.join("..")?.as_str()).at(&target)?.into_parts();
         if let Some(old) = old {
-            let inherited = inherit(&file, &target, &old)?;
+            let mut inherited = inherit(&file, &target, &old)?;
+            if properties.group.as_ref().is_some_and(|group| *group != owners::group_name(old.gid())) {
+                inherited = for_another_group(inherited);
+            }
             properties.mode = Some(properties.mode.map_or(inherited, |own| own & (inherited | 0o700)));
         }
         Ok(Self { target, properties, file, hidden: Some(hidden).into() })

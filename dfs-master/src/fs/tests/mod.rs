@@ -170,7 +170,7 @@ impl Rig {
     }
 
     fn trash(&self, user: &str) -> Vec<String> {
-        self.fs.list_trash(&claims(user)).iter().map(|item| item.path.to_string()).collect()
+        self.fs.list_trash(&claims(user), 0).iter().map(|item| item.path.to_string()).collect()
     }
 
     /// The lease, and the chunk that it reopened.

@@ -86,6 +86,48 @@ fn a_new_tree_takes_the_old_ones_group_mode_and_quota() {
 }
 
 #[test]
+fn a_replace_never_makes_room_by_giving_up_what_it_replaces() {
+    let mut rig = Rig::new();
+    for (at, length) in [("/user/ann/f", 60), ("/tmp/other", 61)] {
+        rig.write("ann", at, length).unwrap();
+    }
+    rig.ok(quota("/user/ann", None, Some(300)));
+    let (from, to) = (path("/tmp/other"), path("/user/ann/f"));
+    let copy = Change::Copy { from, to, existing: Existing::Replace, preserve: false, read_only: false };
+    assert_eq!(rig.fault("ann", copy), Some(PathFault::QuotaExceeded));
+    assert_eq!(rig.length("/user/ann/f"), 60);
+}
+
+#[test]
+fn nested_quotas_stay_and_an_old_tree_that_is_restored_elsewhere_has_its_own() {
+    let mut rig = Rig::new();
+    rig.write("ann", "/tmp/out/day/part", 60).unwrap();
+    rig.write("ann", "/tmp/new/day/part", 60).unwrap();
+    rig.ok(quota("/tmp/out/day", None, Some(300)));
+    rig.batch("ann", [rename("/tmp/new", "/tmp/out", Existing::ReplaceTree)]).unwrap();
+    rig.batch(
+        "ann",
+        [rename("/tmp/out", "/tmp/bad", Existing::Refuse), Change::Restore { path: path("/tmp/out") }],
+    )
+    .unwrap();
+    for (from, to) in [("/tmp/bad/day/part", "/tmp/out/day/more"), ("/tmp/out/day/part", "/tmp/bad/day/more")]
+    {
+        assert_eq!(rig.fault("ann", rename(from, to, Existing::Refuse)), Some(PathFault::QuotaExceeded));
+    }
+}
+
+#[test]
+fn a_tree_that_is_swapped_back_is_as_it_was_below_its_top() {
+    let mut rig = Rig::new();
+    let old = [create("/tmp/d/f", Vec::new()), copy("/tmp/d/f", "/tmp/d/kept", true), remove("/tmp/d", true)];
+    let new = [create("/tmp/d/g", Vec::new()), chmod("/tmp/d/g", 0o600), chmod("/tmp/d", 0o750)];
+    rig.batch("ann", [old, new].concat()).unwrap();
+    rig.batch("ann", [Change::RestoreOver { path: path("/tmp/d") }]).unwrap();
+    let modes = ["/tmp/d", "/tmp/d/f", "/tmp/d/kept"].map(|at| rig.access(at)[..3].to_owned());
+    assert_eq!(modes, ["750", "644", "644"]);
+}
+
+#[test]
 fn a_snapshot_is_never_replaced_nor_a_tree_that_holds_one() {
     let mut rig = Rig::new();
     rig.write("ann", "/tmp/d/f", 1).unwrap();

@@ -165,6 +165,10 @@ fn a_pin_counts_once_it_alone_holds_the_bytes_and_goes_if_it_is_expendable() {
     rig.batch("ann", [remove("/tmp/input", false)]).unwrap();
     assert_eq!(refusal(rig.write("bob", "/user/bob/f", 21)).pinned, 240);
 
+    // The job itself goes on.
+    rig.write("bob", "/job/staged", 100).unwrap();
+    rig.batch("bob", [remove("/job/staged", false)]).unwrap();
+
     // Neither way out of the job's directory is free.
     let denied = Some(PathFault::PermissionDenied);
     assert_eq!(rig.fault("bob", rename("/job/pin", "/user/bob/kept", Existing::Refuse)), denied);
@@ -174,6 +178,9 @@ fn a_pin_counts_once_it_alone_holds_the_bytes_and_goes_if_it_is_expendable() {
 
     rig.ok(expendable("/job/pin", "bob"));
     refusal(rig.write("root", "/user/bob/f", 21));
+    rig.write("bob", "/user/bob/removed", 10).unwrap();
+    rig.batch("bob", [remove("/user/bob/removed", true)]).unwrap();
     rig.write("bob", "/user/bob/f", 21).unwrap();
-    assert_eq!((rig.used("/user/bob"), rig.fs.chunk(chunk).is_some()), (63, false));
+    assert_eq!((rig.used("/user/bob"), rig.fs.chunk(chunk).is_some()), (93, false));
+    assert_eq!(rig.trash("bob"), ["/user/bob/removed"]);
 }

@@ -121,7 +121,7 @@ impl DfsStore {
         };
         let mut changes: Vec<_> = done_with.into_iter().map(remove).collect();
         if report.state == JobState::Failed {
-            changes.extend([spec, &work.input].map(|path| expendable(path, ticket)));
+            changes.push(expendable(&work.input, ticket));
         }
         changes.extend(records::set(&dir.root, ENDING, report));
         changes
