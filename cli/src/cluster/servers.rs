@@ -1,6 +1,7 @@
 //! How a machine's settings configure each kind of server.
 
 use proto::rpc::Listener;
+use proto::units::MIB;
 use proto::{Host, Result};
 
 use super::memory;
@@ -51,13 +52,20 @@ fn dfs_master_config(settings: &Settings, dir: &NodeDir) -> dfs_master::Config {
         replication: settings.replication.unwrap_or(defaults.replication),
         repair_after: settings.repair_after.as_ref().map_or(defaults.repair_after, |span| span.value),
         trash_lifetime: settings.trash_lifetime.as_ref().map_or(defaults.trash_lifetime, |span| span.value),
-        // The other half is for a batch's undo records, and for pages that change while a snapshot is written.
-        metadata_memory: settings.metadata_memory.as_ref().map_or(memory::available() / 2, |size| size.value),
+        metadata_memory: settings.metadata_memory.as_ref().map_or_else(metadata_memory, |size| size.value),
         scrub_every: settings.scrub_every.as_ref().map_or(defaults.scrub_every, |span| span.value),
         names: settings.names.clone().unwrap_or_default(),
         found: dir.is_founder(),
         addresses: settings.master_addresses.clone().unwrap_or_default(),
     }
+}
+
+/// The other half is for the pages that change while a snapshot is written, and for the allocator's slack.
+fn metadata_memory() -> u64 {
+    /// What a master needs to take in, log and apply a batch of the largest size.
+    const WORKING_MEMORY: u64 = 320 * MIB;
+    let all = memory::available();
+    (all.saturating_sub(WORKING_MEMORY) / 2).max(all / 8)
 }
 
 fn mr_worker_config(settings: &Settings, isolate_users: bool) -> mr_worker::Config {

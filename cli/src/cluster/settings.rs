@@ -97,7 +97,7 @@ pub struct Settings {
     /// How long removed files can be restored [default: 1d]
     #[arg(long, env = "DFS_TRASH_LIFETIME", help_heading = "dfs-master")]
     pub trash_lifetime: Option<Span>,
-    /// What the metadata may grow to [default: half of the master's memory]
+    /// What the metadata may grow to [default: half of the master's memory beyond 320M]
     #[arg(long, env = "DFS_METADATA_MEMORY", help_heading = "dfs-master")]
     pub metadata_memory: Option<Size>,
     /// The names that hdfs://NAME/… may use for this cluster

@@ -63,7 +63,9 @@ impl FileSystem {
     /// Call it after adding to the metadata. Servers may go a little further, so that jobs can still end.
     pub(super) fn check_memory(&self, caller: &Claims) -> Result<()> {
         let reserve = if caller.rank == Rank::Server { self.max_footprint / 8 } else { 0 };
-        if self.footprint <= self.max_footprint.saturating_add(reserve) || self.follows_v2_rules() {
+        // Until the batch ends, the undo records of what it adds take as much again.
+        let needed = self.footprint + self.footprint.saturating_sub(self.settled_footprint);
+        if needed <= self.max_footprint.saturating_add(reserve) || self.follows_v2_rules() {
             return Ok(());
         }
         Err(Error::MetadataFull { limit: self.max_footprint })

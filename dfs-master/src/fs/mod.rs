@@ -123,6 +123,9 @@ pub struct FileSystem {
     /// The last key in the trash from before the command that is being applied.
     #[serde(skip)]
     settled_trash: u64,
+    /// The footprint from before that command.
+    #[serde(skip)]
+    settled_footprint: u64,
 }
 
 /// What a command did that bears on replicas and sessions.
@@ -152,7 +155,8 @@ impl FileSystem {
     /// Errors are replies: every master reaches the same one, and nothing has changed.
     pub fn apply(&mut self, at: Position, proposal: Proposal) -> (Result<Vec<Done>>, Vec<Event>) {
         let Proposal { now, command, .. } = proposal;
-        let (mut reply, footprint) = (Ok(Vec::new()), self.footprint);
+        let mut reply = Ok(Vec::new());
+        self.settled_footprint = self.footprint;
         self.reset_budget();
         self.settled_trash = self.last_trashed;
         match command {
@@ -189,7 +193,7 @@ impl FileSystem {
         }
         self.settle(reply.is_ok());
         if reply.is_err() {
-            self.footprint = footprint;
+            self.footprint = self.settled_footprint;
         }
         self.collect_garbage();
         self.settle(true);

@@ -174,6 +174,10 @@ impl<V: Clone> Table for IdMap<V> {
     type Key = u64;
     type Value = V;
 
+    fn id(id: &u64) -> Option<u64> {
+        Some(*id)
+    }
+
     fn exchange(&mut self, id: u64, mut value: Option<V>) -> Option<V> {
         if value.is_none() {
             return self.remove(id);

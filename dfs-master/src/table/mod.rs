@@ -21,6 +21,11 @@ pub trait Table {
     type Value: Clone;
 
     fn exchange(&mut self, key: Self::Key, value: Option<Self::Value>) -> Option<Self::Value>;
+
+    /// The key as a number, in a table whose rows a batch may change many times.
+    fn id(_: &Self::Key) -> Option<u64> {
+        None
+    }
 }
 
 impl<K: Ord + Clone, V: Clone> Table for BTreeMap<K, V> {
@@ -42,9 +47,9 @@ pub struct Undoable<T: Table> {
     table: T,
     #[serde(skip, default = "Vec::new")]
     before: Vec<(T::Key, Option<T::Value>)>,
-    /// Rows whose value from before their first update is in `before`. Later updates need no record.
+    /// Rows whose old value is in `before`. Later changes to them need no record.
     #[serde(skip)]
-    updated: HashSet<u64>,
+    saved: HashSet<u64>,
 }
 
 /// Undo records whose room is kept between batches.
@@ -53,12 +58,17 @@ const KEPT_RECORDS: usize = 1024;
 impl<T: Table> Undoable<T> {
     pub fn insert(&mut self, key: T::Key, value: T::Value) {
         let old = self.table.exchange(key.clone(), Some(value));
-        self.before.push((key, old));
+        // A new row is not noted as saved. There may be millions, and few of them change again.
+        if T::id(&key).is_none_or(|id| !self.saved.contains(&id)) {
+            self.before.push((key, old));
+        }
     }
 
     pub fn remove(&mut self, key: T::Key) -> Option<T::Value> {
         let old = self.table.exchange(key.clone(), None)?;
-        self.before.push((key, Some(old.clone())));
+        if T::id(&key).is_none_or(|id| self.saved.insert(id)) {
+            self.before.push((key, Some(old.clone())));
+        }
         Some(old)
     }
 
@@ -82,8 +92,8 @@ impl<T: Table> Undoable<T> {
         }
         self.before.clear();
         self.before.shrink_to(KEPT_RECORDS);
-        self.updated.clear();
-        self.updated.shrink_to(KEPT_RECORDS);
+        self.saved.clear();
+        self.saved.shrink_to(KEPT_RECORDS);
     }
 }
 
@@ -91,7 +101,7 @@ impl<V: Clone> Undoable<IdMap<V>> {
     /// Changes a row that must exist.
     pub fn update<R>(&mut self, id: u64, change: impl FnOnce(&mut V) -> R) -> R {
         let row = self.table.get_mut(id).expect("the row exists");
-        if self.updated.insert(id) {
+        if self.saved.insert(id) {
             self.before.push((id, Some(row.clone())));
         }
         change(row)
@@ -106,7 +116,7 @@ impl<T: Table + Default> Default for Undoable<T> {
 
 impl<T: Table> From<T> for Undoable<T> {
     fn from(table: T) -> Self {
-        Self { table, before: Vec::new(), updated: HashSet::default() }
+        Self { table, before: Vec::new(), saved: HashSet::default() }
     }
 }
 

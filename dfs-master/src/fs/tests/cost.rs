@@ -17,6 +17,17 @@ fn undo_records_grow_with_the_rows_changed_and_not_with_their_depth() {
 }
 
 #[test]
+fn a_row_that_changes_for_each_piece_of_a_file_is_saved_once() {
+    let mut rig = Rig::new();
+    let chunk = rig.put("/f", 1);
+    rig.ok(create("/f", vec![Content::Shared(Extent { chunk, length: 1, grant: Default::default() }); 1000]));
+    let caller = claims("root");
+    let actor = changes::Actor { caller: &caller, session: None, umask: None, rules: RULES, now: 0 };
+    rig.fs.change(&actor, &setrep("/f", 2)).unwrap();
+    assert!(rig.fs.demands.undo_records() + rig.fs.chunks.undo_records() <= 3);
+}
+
+#[test]
 fn a_batch_cannot_walk_one_tree_over_and_over() {
     let mut rig = Rig::new();
     rig.batch("ann", (0..5000).map(|n| create(&format!("/tmp/d/{n}"), Vec::new())).collect::<Vec<_>>())
