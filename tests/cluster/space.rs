@@ -1,6 +1,9 @@
 //! Quotas, a full cluster and a full master, as users meet them. Each cluster has one node, so a byte counts once.
 
-use tests::{Cluster, Run, wait_until};
+use std::time::Duration;
+
+use proto::auth::Token;
+use tests::{Cluster, Run, wait_for, wait_until};
 
 const MIB: u64 = 1 << 20;
 
@@ -103,6 +106,30 @@ fn a_job_meets_the_quota_while_it_writes() {
     assert!(team.run("dfs admin quota /user/bob").failed().contains("--space"));
     team.run("dfs admin quota /user/bob --space none").ok();
     assert!(team.run("dfs count -q /user/bob").ok().split_whitespace().take(3).eq(["4", "2", "none"]));
+}
+
+#[test]
+fn a_session_that_a_task_leaves_open_ends_with_its_job() {
+    let team = Team::start();
+    team.run("echo a | bob put - in").ok();
+    let mapper =
+        team.cluster.file("mapper", "echo $DFS_TOKEN >$0.token; while [ ! -e $0.done ]; do sleep 0.1; done");
+    let job = format!(
+        "bob job stream --detach -input in -output out -D mapreduce.job.maps=1 -mapper 'sh {mapper}'"
+    );
+    team.run(&job).ok();
+    let token = wait_for("the task's token", || {
+        std::fs::read_to_string(format!("{mapper}.token")).ok().filter(|token| token.ends_with('\n'))
+    });
+
+    // The runtime is never driven again, so the client neither closes this session nor frees its chunk.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let client = team.cluster.client().with_token(&Token::new(&token)).unwrap();
+    let mut writer = client.with_session_ttl(Duration::from_secs(3600)).writer(None);
+    runtime.block_on(async { writer.write_slice(&[0; 1000]).await.and(writer.flush().await) }).unwrap();
+    assert_eq!(team.used(), 1002);
+    team.cluster.file("mapper.done", "");
+    wait_until("the room to be given back", || team.used() == 2);
 }
 
 #[test]

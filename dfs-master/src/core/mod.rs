@@ -55,6 +55,8 @@ struct Leading {
     began: Millis,
     /// When each session was last heard from.
     heard: BTreeMap<SessionId, Millis>,
+    /// By job. They end with it, since a task that was killed holds room under a quota until its session ends.
+    job_sessions: BTreeMap<String, BTreeSet<SessionId>>,
     /// The chunkserver that orders each file's records, where that is not the one that its id picks.
     record_holders: BTreeMap<FileId, NodeName>,
     /// Chunkservers of another file system, and when each was last heard from.
@@ -235,7 +237,10 @@ impl Core {
             (now.saturating_sub(*leading.heard.entry(id).or_insert(now)) > ttl.as_millis() as Millis)
                 .then_some(id)
         });
-        let expired: Vec<_> = expired.take(MAX_EXPIRED).collect();
+        let mut expired: Vec<_> = expired.take(MAX_EXPIRED).collect();
+        for (_, sessions) in leading.job_sessions.extract_if(.., |job, _| users::has_ended(&self.fs, job)) {
+            expired.extend(sessions.into_iter().filter(|session| self.fs.has_session(*session)));
+        }
         commands.extend((!expired.is_empty()).then_some(Command::EndSessions(expired)));
         commands.extend((!to_seal.is_empty()).then_some(Command::Seal(to_seal)));
         for user in std::mem::take(&mut leading.short_of_room) {

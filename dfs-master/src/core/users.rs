@@ -7,15 +7,19 @@ use proto::units::Millis;
 use proto::{Error, Result, job};
 
 use super::Core;
+use crate::FileSystem;
+
+pub(super) fn has_ended(fs: &FileSystem, job: &str) -> bool {
+    let server = Claims::new(SERVER_USER, Rank::Server, 0);
+    job::parts_dir(job).and_then(|parts| fs.stat(&server, &parts)).is_err()
+}
 
 impl Core {
     /// Refuses a token that is revoked, or whose job has ended. Says whether `caller` has the rights that the
     /// table gives: the server that admitted the request went by its copy of the table, which can be behind.
     pub fn has_current_rights(&self, caller: &Claims) -> Result<bool> {
         let current = self.fs.users.table().authorize(caller.clone())?;
-        if let Some(job) = &caller.job
-            && self.fs.stat(&Claims::new(SERVER_USER, Rank::Server, 0), &job::parts_dir(job)?).is_err()
-        {
+        if caller.job.as_ref().is_some_and(|job| has_ended(&self.fs, job)) {
             return Err(Error::BadToken(TokenFault::JobEnded));
         }
         Ok(current == *caller)

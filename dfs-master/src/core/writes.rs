@@ -46,7 +46,11 @@ impl Core {
 
     pub fn keep_alive(&mut self, caller: &Claims, session: SessionId, now: Millis) -> Result<()> {
         self.fs.check_session(caller, session)?;
-        self.leading()?.heard.insert(session, now);
+        let leading = self.leading()?;
+        leading.heard.insert(session, now);
+        if let Some(job) = &caller.job {
+            leading.job_sessions.entry(job.clone()).or_default().insert(session);
+        }
         Ok(())
     }
 

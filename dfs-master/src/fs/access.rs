@@ -41,6 +41,12 @@ impl FileSystem {
         if granted as u8 & bits == bits { Ok(()) } else { Err(denied(path)) }
     }
 
+    /// Whether `caller` could open a file that is known by its id, to append to it.
+    pub(super) fn may_write(&self, caller: &Claims, file: FileId) -> bool {
+        let may = |id, bits| self.require(caller, id, bits, &DfsPath::root()).is_ok();
+        self.is_attached(file) && may(file, WRITE) && self.lineage(file).skip(1).all(|dir| may(dir, SEARCH))
+    }
+
     /// The right to take an entry out of its directory.
     pub(super) fn require_unlink(&self, caller: &Claims, id: FileId, path: &DfsPath) -> Result<()> {
         let inode = &self.inodes[id.0];

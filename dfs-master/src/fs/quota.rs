@@ -87,8 +87,17 @@ impl FileSystem {
     /// For a directory that has just taken a quota over.
     pub(super) fn require_within_quota(&mut self, actor: &Actor, dir: FileId) -> Result<()> {
         let Some(limit) = self.own_limit(dir) else { return Ok(()) };
-        self.check_names(&limit, 0)?;
-        self.require_space(actor, &limit, 0)
+        let checked = self.check_names(&limit, 0).and_then(|()| self.require_space(actor, &limit, 0));
+        // The tree is in place already, but to its user it is what needs the room.
+        checked.map_err(|mut error| {
+            if let Error::OverQuota(refusal) = &mut error {
+                let usage = self.usage(dir);
+                let own =
+                    if refusal.resource == Resource::Names { usage.names() } else { usage.space() } as u64;
+                (refusal.used, refusal.needed) = (refusal.used - own, own);
+            }
+            error
+        })
     }
 
     fn require_space(&mut self, actor: &Actor, limit: &Limit, more: i64) -> Result<()> {

@@ -48,6 +48,10 @@ impl FileSystem {
         self.sessions.iter().map(|(id, session)| (*id, session.ttl))
     }
 
+    pub fn has_session(&self, id: SessionId) -> bool {
+        self.sessions.contains_key(&id)
+    }
+
     pub fn check_session(&self, caller: &Claims, id: SessionId) -> Result<()> {
         let session = self.sessions.get(&id).ok_or(Error::SessionExpired)?;
         if caller.is_admin() || session.user == caller.user {
@@ -88,6 +92,22 @@ impl FileSystem {
                 }
             }
         }
+    }
+
+    /// Stops a user's appends to the files that they could write with the rights `before`, and cannot `after`.
+    pub(super) fn stop_appends(&mut self, before: &Claims, after: &Claims) {
+        let has_lost = |session: &SessionId, file| {
+            self.sessions.get(session).is_some_and(|session| session.user == after.user)
+                && self.may_write(before, file)
+                && !self.may_write(after, file)
+        };
+        let leases = self.leases.iter().filter(|(_, lease)| has_lost(&lease.session, lease.file));
+        let leases: Vec<_> = leases.map(|(id, _)| *id).collect();
+        // Records are committed under a chunkserver's lease, for as long as their producer's session lives.
+        let producers = self.producers.keys().filter(|(file, producer)| has_lost(&producer.session, *file));
+        let sessions: Vec<_> = producers.map(|(_, producer)| producer.session).collect();
+        leases.into_iter().for_each(|lease| self.end_lease(lease));
+        sessions.into_iter().for_each(|session| self.end_session(session));
     }
 
     /// Makes a scratch directory an ordinary one, and returns its name.

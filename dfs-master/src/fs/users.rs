@@ -214,7 +214,12 @@ impl FileSystem {
                 self.users.see(&claims);
                 Ok(())
             }
-            UserChange::Set { name, groups, admin } => self.users.set(&name, groups, admin),
+            UserChange::Set { name, groups, admin } => {
+                let before = rights_of(&self.users.get(&name)?);
+                self.users.set(&name, groups, admin)?;
+                self.stop_appends(&before, &rights_of(&self.users.get(&name)?));
+                Ok(())
+            }
             UserChange::Revoke(name) => self.users.revoke(&name, now),
             UserChange::RevokeToken { user, issued, expires } => {
                 self.users.revoke_token(&user, issued, expires)
@@ -255,6 +260,11 @@ impl FileSystem {
         }
         Ok(())
     }
+}
+
+fn rights_of(user: &User) -> Claims {
+    let rank = if user.admin { Rank::Admin } else { Rank::User };
+    Claims { groups: user.groups.clone(), ..Claims::new(&user.name, rank, 0) }
 }
 
 fn check_user_name(name: &str) -> Result<()> {

@@ -369,6 +369,50 @@ fn owner_group_and_mode_bind_ordinary_users() {
 }
 
 #[test]
+fn a_user_who_loses_the_right_to_write_a_file_stops_appending_to_it() {
+    let mut rig = Rig::new();
+    let regroup = |rig: &mut Rig, groups: &[&str]| {
+        let groups = Some(groups.iter().map(|group| (*group).to_owned()).collect());
+        rig.command(Command::Users(UserChange::Set { name: "bob".into(), groups, admin: None })).unwrap();
+    };
+    regroup(&mut rig, &["supergroup"]);
+    rig.write("ann", "/tmp/team", 1).unwrap();
+    rig.write("bob", "/tmp/own", 1).unwrap();
+    rig.ok(chmod("/tmp/team", 0o660));
+    let bob = Claims { groups: vec!["supergroup".into()], ..claims("bob") };
+    let changes =
+        ["/tmp/team", "/tmp/own"].map(|at| Change::Acquire { file: FileRef::Path(path(at)), steal: false });
+    let batch = Batch {
+        session: session("bob"),
+        sequence: 99,
+        oldest_pending: 99,
+        fence: None,
+        changes: changes.into(),
+    };
+    rig.command(Command::Batch(Box::new(Admitted { caller: bob, batch, rules: RULES, refusal: None })))
+        .unwrap();
+    regroup(&mut rig, &["other"]);
+    let leased: Vec<_> = rig.fs.leases.values().map(|lease| rig.fs.path_of(lease.file)).collect();
+    assert_eq!(leased, ["/tmp/own"]);
+
+    regroup(&mut rig, &["supergroup"]);
+    let ((lease, tail), producer) =
+        (rig.acquire("/tmp/team"), Producer { session: session("bob"), stream: 0 });
+    let chunk = tail.unwrap_or_else(|| rig.allocate("root"));
+    let records = |offset, length| {
+        [Change::Extend {
+            lease,
+            offset,
+            written: written(chunk, length),
+            producers: vec![(producer, length)],
+        }]
+    };
+    rig.batch("root", records(1, 5)).unwrap();
+    regroup(&mut rig, &[]);
+    assert_eq!(rig.batch("root", records(rig.length("/tmp/team"), 9)), Err(Error::SessionExpired));
+}
+
+#[test]
 fn only_ids_that_were_handed_out_count_as_freed() {
     let mut rig = Rig::new();
     let chunk = rig.put("/f", 1);

@@ -25,6 +25,7 @@ use client::{Client, Session, Storage};
 use proto::auth::{Claims, Secret};
 use proto::job::{
     Content as BlobContent, JobId, JobReport, JobSpec, JobState, Policy, Program, Provenance, Settings,
+    parts_dir,
 };
 use proto::master::CheckOutput;
 use proto::namespace::{Change, Content, Existing, PIN, Properties, SYSTEM_DIR};
@@ -69,7 +70,7 @@ impl DfsStore {
     fn dir(&self, job: JobId) -> Result<JobDir> {
         let root = self.jobs.join(&job.to_string())?;
         let work = Workspace::at(root.join("work")?)?;
-        Ok(JobDir { spec: root.join("spec")?, parts: root.join("parts")?, work, root })
+        Ok(JobDir { spec: root.join("spec")?, parts: parts_dir(&job.to_string())?, work, root })
     }
 
     async fn batch(&self, changes: Vec<Change>) -> Result<()> {
