@@ -339,6 +339,70 @@ fn a_founder_that_loses_its_metadata_but_not_its_directory_rejoins() {
 }
 
 #[test]
+fn a_master_that_kept_its_folder_through_a_restore_is_named_until_it_is_emptied() {
+    let cluster = three_masters();
+    cluster.ok(&["admin", "backup", "backup"]);
+    cluster.ok(&["rm", "/early"]);
+    let all = ["m1", "m2", "m3"].map(|node| cluster.process("dfs-master", node));
+    cluster.ok(&["down"]);
+    for master in &all[..2] {
+        Damage::FlipBit.inflict(&master.dir.join("member"), 0.9);
+    }
+    let mut damaged = start_only(&cluster, &all[0]);
+    await_status(&cluster, "empty every master's dfs-master folder");
+    damaged.kill().and_then(|()| damaged.wait()).unwrap();
+
+    cluster.shell("rm -r .home/local/m[12]/dfs-master; dfs admin restore backup --dir .home/local/m1").ok();
+    let restarted = all.each_ref().map(|master| start_only(&cluster, master));
+    await_status(&cluster, "master m3 is running but is not a member of the leader's group");
+
+    cluster.process("dfs-master", "m3").kill();
+    fs::remove_dir_all(&all[2].dir).unwrap();
+    cluster.up();
+    check_can_replace_another(&cluster, "m3", b"early");
+    drop(cluster);
+    for mut master in restarted {
+        master.wait().unwrap();
+    }
+}
+
+#[test]
+fn a_lone_master_without_its_folder_asks_for_a_restore_which_only_a_machines_folder_takes() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    cluster.put("/kept", "backed up");
+    cluster.ok(&["admin", "backup", "backup"]);
+    let dir = cluster.process("dfs-master", "m1").dir;
+    let node = dir.parent().unwrap().to_str().unwrap();
+    cluster.ok(&["down"]);
+    fs::remove_dir_all(&dir).unwrap();
+    for said in [cluster.fails(&["up"]), cluster.ok(&["status"])] {
+        assert!(said.contains(&format!("`dfs admin restore FILE --dir {node}`")), "{said}");
+        assert!(!said.contains("than half"), "{said}");
+    }
+    cluster.ok(&["down"]);
+
+    let refusal = cluster.fails(&["admin", "restore", "backup", "--dir", "elsewhere"]);
+    assert!(refusal.contains(&format!("--dir {node}")), "{refusal}");
+    assert!(!cluster.dir().join("elsewhere").exists());
+    let said = cluster.shell(&format!("dfs admin restore backup --dir '{node}' 2>&1")).ok();
+    assert!(said.contains(dir.to_str().unwrap()) && said.contains("Revocations and demotions"), "{said}");
+    cluster.up();
+    assert_eq!(cluster.cat("/kept"), b"backed up");
+}
+
+#[test]
+fn a_master_that_stops_cleanly_rewrites_what_was_deleted_while_it_ran() {
+    let cluster = Cluster::start(&["--nodes", "1"]);
+    for name in ["wal", "snapshot", "member"] {
+        cluster.shell(&format!("rm -r .home/local/m1/dfs-master/{name}")).ok();
+        cluster.put(&format!("/{name}"), name);
+        cluster.ok(&["down"]);
+        cluster.up();
+    }
+    assert_eq!(cluster.cat("/*"), b"membersnapshotwal");
+}
+
+#[test]
 fn what_libraries_say_through_the_log_crate_reaches_the_log() {
     let cluster = Cluster::start(&["--nodes", "1"]);
     cluster.configure("m1", r#"log-level = "debug""#);

@@ -27,7 +27,10 @@ pub async fn backup(master: &Leader, file: &Path) -> Result<()> {
 }
 
 pub fn restore(file: &Path, dir: &DirArg) -> Result<()> {
-    dfs_master::restore(&dir.resolve()?.role_dir(Role::DfsMaster), file)?;
-    note!("Start this master to finish. Any others must start with empty directories, and will join it.");
+    let dir = dir.existing()?.role_dir(Role::DfsMaster);
+    dfs_master::restore(&dir, file)?;
+    note!("Copied the backup to {}. Start or restart this master to finish.", dir.display());
+    note!("Empty every other master's dfs-master folder before you start it, and it will join this one.");
+    note!("Revocations and demotions made after the backup are undone, so repeat them.");
     Ok(())
 }

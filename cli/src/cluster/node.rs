@@ -10,6 +10,7 @@ use proto::{Error, IoContext, Result, durable, rpc};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::local::LocalCluster;
 use super::roles::Role;
 use super::settings::Settings;
 
@@ -37,6 +38,22 @@ impl DirArg {
             None => client::home_dir()?.join("node"),
         };
         Ok(NodeDir(std::path::absolute(&dir).context(dir.display())?))
+    }
+
+    /// Fails unless the folder is a machine's already.
+    pub fn existing(&self) -> Result<NodeDir> {
+        let node = self.resolve()?;
+        if !node.settings_file().exists() && node.secret()?.is_none() {
+            let local = LocalCluster::open()?.node("m1");
+            let example = if local.settings_file().exists() {
+                format!(", such as `--dir {}` for the cluster of `dfs up`", local.0.display())
+            } else {
+                String::new()
+            };
+            let reason = format!("it holds no machine's settings or keys; name one with --dir{example}");
+            return Err(Error::invalid(format!("folder {}", node.0.display()), reason));
+        }
+        Ok(node)
     }
 }
 

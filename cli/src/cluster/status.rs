@@ -22,6 +22,8 @@ use crate::output::{self, say};
 
 /// A report on a broken cluster must come quickly too.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// Between rounds of asking masters that are starting whether they have any metadata.
+const ROLL_CALL_PAUSE: Duration = Duration::from_millis(250);
 /// Gateways tried together, so that a few silent machines do not use up the patience.
 const KNOCKS_AT_ONCE: usize = 8;
 
@@ -79,10 +81,13 @@ pub async fn run(args: Args, cluster: &Cluster) -> Result<ExitCode> {
     };
     match (overview, jobs) {
         (Err(error), _) if !error.is_transient() => return Err(error),
-        (Err(_), _) => report.problems.push(
-            "No dfs-master leads, so no file can be read or written. More than half of them must be running."
-                .into(),
-        ),
+        (Err(_), _) => {
+            let advice = match lost_metadata(&client, &members).await {
+                Some(advice) => format!("None has any metadata: {advice}."),
+                None => "More than half of them must be running.".to_owned(),
+            };
+            report.problems.push(format!("No dfs-master leads, so no file can be read or written. {advice}"));
+        }
         (Ok(overview), jobs) => {
             report.problems.extend(overview.problems.into_iter().chain(job_servers::problems(jobs, &members)))
         }
@@ -97,6 +102,9 @@ pub async fn serving(client: &Client, members: &[Member]) -> Result<()> {
     let ready = AwaitReady { masters: count(Role::DfsMaster), chunkservers: count(Role::Chunkserver) };
     match client.master().call(&ready).await {
         Err(Error::NotLeader { .. }) => return Err(roll_call(client).await),
+        Err(Error::Busy { reason }) => {
+            return Err(Error::Busy { reason: format!("{reason}; see `dfs status`") });
+        }
         ready => ready?,
     }
     let all_work =
@@ -105,6 +113,34 @@ pub async fn serving(client: &Client, members: &[Member]) -> Result<()> {
         tokio::time::sleep(POLL).await;
     }
     Ok(())
+}
+
+/// Returns only if every master has an empty folder, which no wait will mend.
+pub async fn cannot_serve(client: &Client, members: &[Member]) -> Error {
+    loop {
+        if let Some(cause) = lost_metadata(client, members).await {
+            return Error::Io { what: "no dfs-master has any metadata".to_owned(), cause, os_code: None };
+        }
+        tokio::time::sleep(ROLL_CALL_PAUSE).await;
+    }
+}
+
+/// What to do, if every master of the cluster on this machine says that it has an empty folder.
+async fn lost_metadata(client: &Client, members: &[Member]) -> Option<String> {
+    let masters: Vec<_> = members.iter().filter(|member| member.role == Role::DfsMaster).collect();
+    for master in &masters {
+        let role = client.transport().call(&master.address().ok()?, &GetRole).await.ok()?;
+        if role.joined || role.problem.is_some() {
+            return None;
+        }
+    }
+    let first = masters.first()?;
+    Some(format!(
+        "run `dfs down`, bring back {} or run `dfs admin restore FILE --dir {}` with the last backup, \
+         and run `dfs up`",
+        first.dir().display(),
+        first.node.0.display()
+    ))
 }
 
 async fn briefly<T>(call: impl Future<Output = Result<T>>) -> Result<T> {
@@ -158,7 +194,10 @@ async fn roll_call(client: &Client) -> Error {
         }
         Ok(role) if role.joined => format!("{address} is up"),
         Ok(_) => {
-            format!("{address} has an empty folder, and waits for the others or for `dfs admin restore`")
+            format!(
+                "{address} has an empty folder, and waits for the others (if it was the only master, stop it, \
+                 and bring the folder back or run `dfs admin restore FILE --dir DIR`)"
+            )
         }
         Err(error) => error.to_string(),
     };

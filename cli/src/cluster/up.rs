@@ -128,6 +128,7 @@ pub async fn run(args: Args) -> Result<()> {
             ready.map_err(|_| Error::Busy { reason: "the cluster is not serving yet; see `dfs status`".to_owned() })??;
         }
         failure = watch_over(&members, &mut children, &secret) => failure?,
+        failure = status::cannot_serve(&client, &members) => return Err(failure),
     }
     let token = keep_or_recover(token, &client, &keys).await?;
     let (nodes, seconds) = (options.nodes(), began.elapsed().as_secs_f32());

@@ -14,6 +14,7 @@ use openraft::{ChangeMembers, Instant, RaftMetrics};
 use proto::{Error, NodeName, Result, admin, call};
 use serde::{Deserialize, Serialize};
 
+use super::recovery::Answer;
 use super::{ELECTION_TIMEOUT, Group, Member, MemberId, Types};
 
 /// How long the leader waits for a new member to catch up before it has it ask again.
@@ -52,8 +53,13 @@ impl Group {
         membership.nodes().map(|(id, member)| (*id, (member.clone(), votes(*id)))).collect()
     }
 
-    pub fn has_joined(&self) -> bool {
+    pub(super) fn has_joined(&self) -> bool {
         self.members().get(self.raft.node_id()).is_some_and(|(_, votes)| *votes)
+    }
+
+    /// Whether this master has founded a group or been let into one. Either leaves a vote in its log.
+    pub fn has_group(&self) -> bool {
+        self.log.stored().vote().is_some()
     }
 
     /// Voters, not counting those of a change that is still under way.
@@ -74,7 +80,7 @@ impl Group {
             tracing::warn!(
                 %error,
                 "no leader has let this master in; if it was the only master and has lost its directory, \
-                 bring that back or run `dfs admin restore`"
+                 bring that back or run `dfs admin restore FILE --dir DIR`"
             );
             tokio::time::sleep(JOIN_PAUSE).await;
         }
@@ -186,13 +192,13 @@ impl Group {
         }
     }
 
-    /// The members, and what is wrong with any of them.
+    /// The members, and what is wrong with any of them or with a master that runs outside the group.
     pub async fn check_members(&self) -> (Vec<admin::Master>, Vec<String>) {
-        let lagging = self.lagging().await;
+        let (lagging, outsiders) = tokio::join!(self.lagging(), self.outsiders());
         let masters = self.describe();
         let problems =
             masters.chunk_by(|a, b| a.node == b.node).filter_map(|same| problem_of(same, &lagging));
-        let problems = problems.collect();
+        let problems = problems.chain(outsiders.into_iter().map(problem_of_outsider)).collect();
         (masters, problems)
     }
 
@@ -223,6 +229,18 @@ fn problem_of(members: &[admin::Master], lagging: &BTreeSet<NodeName>) -> Option
         lagging
             .contains(node)
             .then(|| format!("master {node} lags behind the leader; if that lasts, read its log"))
+    }
+}
+
+/// One with a log belongs to a group from before a restore, or was removed. One without asks to be let in.
+fn problem_of_outsider(Answer { node, progress, .. }: Answer) -> String {
+    if progress.last.is_some() {
+        format!(
+            "master {node} is running but is not a member of the leader's group; \
+             to have it join, stop it, empty its dfs-master folder by moving the files aside, and start it"
+        )
+    } else {
+        format!("master {node} is running but has not joined the group yet; if that lasts, read its log")
     }
 }
 

@@ -29,7 +29,7 @@ pub fn routes(routes: Routes<Master>) -> Routes<Master> {
         .call(fsck)
         .call(|master: Master, _, GetRole| async move {
             let leader = master.shared.core.read().leading_term().is_some();
-            Ok(Role { leader, joined: master.group.has_joined(), problem: None })
+            Ok(Role { leader, joined: master.group.has_group(), problem: None })
         })
         .call(|master: Master, caller, AwaitReady { masters, chunkservers }| async move {
             let ready = |core: &Core| {

@@ -135,6 +135,9 @@ async fn run(host: Host, listener: Listener, config: Config) -> Result<Ended> {
         never = master.do_chores() => never,
         never = lifetime => never,
     };
+    if result.is_ok() {
+        group.scrub_before_stopping().await;
+    }
     let is_repaired = group.stop().await;
     match result {
         Ok(()) => Ok(Ended::ShutDown),

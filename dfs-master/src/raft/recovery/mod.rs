@@ -15,7 +15,7 @@
 //! If it lacks that, it is damaged.
 //!
 //! **A master that finds damage while it runs** still has the state in memory. It takes a snapshot, writes the rest
-//! of its log to new files, and starts again.
+//! of its log to new files, and starts again. It also looks for damage when it is told to stop.
 
 mod aside;
 mod probe;
@@ -31,8 +31,8 @@ use proto::{Address, Error, Host, Result};
 
 pub use self::aside::KEPT_DAMAGED;
 use self::aside::set_aside;
-pub use self::probe::Probe;
-use self::probe::{Answer, Progress, Waiting, probe_others};
+pub use self::probe::{Answer, Probe};
+use self::probe::{Progress, Waiting, probe_others};
 use super::Group;
 use super::store::{self, origin};
 
@@ -65,14 +65,16 @@ pub fn record_origin(dir: &Path) {
 /// Waits for the other masters to have a leader, and then empties the directory. Fails if there are no others.
 pub async fn set_aside_once_led(host: &Host, listener: Listener, damage: Error) -> Result<()> {
     let dir = host.dir.display();
-    let restore = format!("move {dir} aside and run `dfs admin restore` with the last backup");
+    let machine = host.dir.parent().unwrap_or(&host.dir).display();
+    let restore = format!("run `dfs admin restore FILE --dir {machine}` with the last backup");
     let waiting = Waiting::new(host, Progress::default());
     let wait = async {
         loop {
             let answers = probe_others(host).await;
             if answers.is_empty() {
-                let step =
-                    format_args!("no other master has the metadata, so put a sound copy back, or {restore}");
+                let step = format_args!(
+                    "no other master has the metadata, so put a sound copy back, or move {dir} aside and {restore}"
+                );
                 return Err(with_next_step(damage.clone(), step));
             }
             if answers.values().flatten().any(|answer| answer.leads.is_some()) {
@@ -80,7 +82,8 @@ pub async fn set_aside_once_led(host: &Host, listener: Listener, damage: Error) 
             }
             waiting.report(format!(
                 "{damage}; it rebuilds itself once a majority of the masters runs without it. \
-                 If they cannot, stop them all, {restore}"
+                 If they cannot, stop them all, empty every master's dfs-master folder by moving the files aside, \
+                 and {restore}"
             ));
             tokio::time::sleep(PROBE_PAUSE).await;
         }

@@ -17,6 +17,8 @@ use crate::raft::{Group, LogId, Member, MemberId, Vote, store};
 
 /// How long a leader tries to reach a majority before it answers a probe as any other member would.
 const CONFIRM_TIMEOUT: Duration = Duration::from_millis(500);
+/// How long a report on the group waits for other masters. The settings may name machines that are long gone.
+const OUTSIDER_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Serialize, Deserialize)]
 pub struct Probe;
@@ -24,7 +26,7 @@ call!(Probe => Answer, "/raft/probe", Server, Duration::from_secs(2));
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Answer {
-    node: NodeName,
+    pub node: NodeName,
     pub progress: Progress,
     /// The group, if this master leads it and a majority has just said so.
     pub leads: Option<BTreeMap<MemberId, Member>>,
@@ -108,6 +110,26 @@ impl Waiting {
 }
 
 impl Group {
+    /// The answers of the known masters that are running and are not members, in order of name.
+    pub(in crate::raft) async fn outsiders(&self) -> Vec<Answer> {
+        let members = || self.members().into_values().map(|(member, _)| member);
+        let mut others = self.host.masters.addresses();
+        others.retain(|address| !members().any(|member| self.address_of(&member).as_ref() == Some(address)));
+        let probe = async |address: Address| {
+            tokio::time::timeout(OUTSIDER_TIMEOUT, self.host.transport.call(&address, &Probe))
+                .await
+                .ok()?
+                .ok()
+        };
+        let answers = join_all(others.into_iter().map(probe)).await.into_iter().flatten();
+        let mut by_name: BTreeMap<_, _> = answers.map(|answer| (answer.node.to_string(), answer)).collect();
+        // A member may be known by a second address, or have joined meanwhile.
+        for member in members() {
+            by_name.remove(&member.node);
+        }
+        by_name.into_values().collect()
+    }
+
     pub(in crate::raft) async fn answer_probe(&self) -> Answer {
         // Not by the read lease, which may rest on the last answer of the very master that asks.
         let confirm = self.raft.ensure_linearizable(ReadPolicy::ReadIndex);

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use openraft::RaftMetrics;
 use openraft::async_runtime::WatchReceiver;
+use proto::units::MIB;
 use proto::{Error, Result, blocking};
 
 use super::{is_damage, record_origin};
@@ -12,6 +13,8 @@ use crate::raft::{Group, LogId, Types, store};
 
 /// How long to wait for a snapshot before asking for it again.
 const SNAPSHOT_RETRY: Duration = Duration::from_secs(1);
+/// A master that is stopping reads only the head of a larger snapshot than this.
+const QUICK_SNAPSHOT: u64 = 64 * MIB;
 
 impl Group {
     /// Reads the files back now and then. Otherwise damage could gather on a majority before any of them restarts.
@@ -24,11 +27,31 @@ impl Group {
                 // A failure means that Raft has stopped, which `follow_elections` reports.
                 let _ = self.raft.trigger().snapshot().await;
             }
-            let (dir, log) = (self.host.dir.clone(), self.log.stored().clone());
-            if let Some(damage) = damage_in(blocking(move || store::verify(&dir, &log)).await) {
+            if let Some(damage) = damage_in(self.verify_log().await) {
                 self.log.unreadable.set(damage);
             }
         }
+    }
+
+    /// The last chance to save what is in memory. If a file is damaged, [`Group::stop`] then replaces the log.
+    pub async fn scrub_before_stopping(&self) {
+        let snapshot = if self.shared.snapshots.size() <= QUICK_SNAPSHOT {
+            self.verify_snapshot().await
+        } else {
+            let shared = self.shared.clone();
+            blocking(move || shared.snapshots.open().map(drop)).await
+        };
+        if let Some(damage) = damage_in(self.verify_log().await).or(damage_in(snapshot)) {
+            self.log.unreadable.set(damage);
+        }
+        if self.log.unreadable.is_set() {
+            self.snapshot_once_damaged().await;
+        }
+    }
+
+    async fn verify_log(&self) -> Result<()> {
+        let (dir, log) = (self.host.dir.clone(), self.log.stored().clone());
+        blocking(move || store::verify(&dir, &log)).await
     }
 
     async fn verify_snapshot(&self) -> Result<()> {
