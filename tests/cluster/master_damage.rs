@@ -354,9 +354,17 @@ fn a_master_that_kept_its_folder_through_a_restore_is_named_until_it_is_emptied(
 
     cluster.shell("rm -r .home/local/m[12]/dfs-master; dfs admin restore backup --dir .home/local/m1").ok();
     let restarted = all.each_ref().map(|master| start_only(&cluster, master));
-    await_status(&cluster, "master m3 is running but is not a member of the leader's group");
+    let named = "master m3 is running but is not a member of the leader's group";
+    await_status(&cluster, named);
 
+    // Under a new address it asks to be let in.
     cluster.process("dfs-master", "m3").kill();
+    let serve = ["serve", "--roles", "dfs-master", "--dir", ".home/local/m3", "--advertise", "localhost"];
+    let mut moved = cluster.command(&serve).stderr(Stdio::null()).spawn().unwrap();
+    wait_until("a refusal", || logs_of(&all[2]).contains("its log is from another group"));
+    await_status(&cluster, named);
+    moved.kill().and_then(|()| moved.wait()).unwrap();
+
     fs::remove_dir_all(&all[2].dir).unwrap();
     cluster.up();
     check_can_replace_another(&cluster, "m3", b"early");

@@ -29,12 +29,17 @@ const UNREACHABLE_AFTER: Duration = Duration::from_millis(2 * ELECTION_TIMEOUT.1
 const LAGS_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Serialize, Deserialize)]
-pub struct Join(MemberId, Member);
+pub struct Join {
+    id: MemberId,
+    member: Member,
+    /// Its own log says that it votes already, so only its address is new.
+    is_voter: bool,
+}
 call!(Join => (), "/raft/join", Server);
 
-pub async fn join(group: Group, Join(id, member): Join) -> Result<()> {
+pub async fn join(group: Group, request: Join) -> Result<()> {
     // A change of members must not stop halfway because the caller has hung up.
-    let admitted = tokio::spawn(async move { group.admit(id, member).await }).await;
+    let admitted = tokio::spawn(async move { group.admit(request).await }).await;
     admitted.map_err(|error| Error::Busy { reason: error.to_string() })?
 }
 
@@ -76,7 +81,8 @@ impl Group {
         leader.learn(self.members().values().filter_map(|(member, _)| self.address_of(member)));
         leader.learn([self.host.server.address.clone()]);
         while !self.members().get(&id).is_some_and(known) {
-            let Err(error) = leader.call(&Join(id, me.clone())).await else { return };
+            let request = Join { id, member: me.clone(), is_voter: self.has_joined() };
+            let Err(error) = leader.call(&request).await else { return };
             tracing::warn!(
                 %error,
                 "no leader has let this master in; if it was the only master and has lost its directory, \
@@ -86,7 +92,7 @@ impl Group {
         }
     }
 
-    async fn admit(&self, id: MemberId, member: Member) -> Result<()> {
+    async fn admit(&self, Join { id, member, is_voter }: Join) -> Result<()> {
         if !self.raft.is_leader() {
             return Err(self.not_leader());
         }
@@ -95,6 +101,11 @@ impl Group {
                 format!("node name `{}'", member.node),
                 "the leading master has it too",
             ));
+        }
+        // Raft cannot reconcile the logs of two groups, such as those from before and after a restore.
+        if is_voter && !self.members().contains_key(&id) {
+            let reason = "its log is from another group, or from before it was removed; empty its folder";
+            return Err(Error::invalid(format!("master `{}'", member.node), reason));
         }
         {
             let _changing = self.changing_members.lock().await;

@@ -91,6 +91,8 @@ impl Group {
         let network = Network::new(host.transport.clone(), shared.clone());
         let raft = openraft::Raft::new(me, Arc::new(settings), network, log.clone(), machine).await;
         let raft = raft.map_err(|fatal| shared.failure.or(fatal))?;
+        // Raft answers only once it has published its members. Until then this master would think that it is new.
+        raft.with_raft_state(|_| ()).await.map_err(|fatal| shared.failure.or(fatal))?;
         Ok(Self {
             raft,
             host: Arc::new(host),
