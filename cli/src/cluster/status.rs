@@ -101,10 +101,8 @@ pub async fn serving(client: &Client, members: &[Member]) -> Result<()> {
     let count = |role| members.iter().filter(|member| member.role == role).count();
     let ready = AwaitReady { masters: count(Role::DfsMaster), chunkservers: count(Role::Chunkserver) };
     match client.master().call(&ready).await {
-        Err(Error::NotLeader { .. }) => return Err(roll_call(client).await),
-        Err(Error::Busy { reason }) => {
-            return Err(Error::Busy { reason: format!("{reason}; see `dfs status`") });
-        }
+        // The error is that of whichever master was asked last, so it does not tell whether one leads.
+        Err(Error::NotLeader { .. } | Error::Busy { .. }) => return Err(why_not_ready(client).await),
         ready => ready?,
     }
     let all_work =
@@ -113,6 +111,14 @@ pub async fn serving(client: &Client, members: &[Member]) -> Result<()> {
         tokio::time::sleep(POLL).await;
     }
     Ok(())
+}
+
+async fn why_not_ready(client: &Client) -> Error {
+    let Ok(overview) = briefly(client.master().call(&GetOverview)).await else {
+        return roll_call(client).await;
+    };
+    let reason = "not every master and chunkserver has joined".to_owned();
+    Error::Busy { reason: [vec![reason], overview.problems].concat().join(": ") }
 }
 
 /// Returns only if every master has an empty folder, which no wait will mend.
