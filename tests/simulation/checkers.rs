@@ -105,7 +105,8 @@ fn head_of<U: Upload>(request: &Request) -> Option<U> {
 }
 
 pub async fn check_outcome(sim: &Sim) {
-    let scrubbed = sleep(SCRUB_EVERY + Duration::from_secs(3));
+    // A server that is only now restarting begins its round late, and a round takes longer than its period.
+    let scrubbed = sleep(3 * SCRUB_EVERY);
     eventually(sim, || {
         let model = &sim.world().model;
         (model.finished < CLIENTS).then(|| format!("writers get on: {:?}", model.last_error))

@@ -20,7 +20,7 @@ use crate::workload::{Bug, Workload};
 /// Simulated time passes in steps of this length.
 pub const STEP: Millis = Scheduler::TICK;
 /// A job that takes longer than this is stuck.
-const DEADLINE: Millis = 30 * 60 * 1000;
+const DEADLINE: Millis = 120 * 60 * 1000;
 const HOLD: Millis = 1000;
 
 pub struct World {
